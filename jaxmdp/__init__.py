@@ -5,7 +5,20 @@ from typing import TYPE_CHECKING
 from jaxmdp.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from jaxmdp import bellman, chains, envs, experiment, learners, policies, problems, solvers
+    from jaxmdp import (
+        bellman,
+        chains,
+        control,
+        envs,
+        experiment,
+        imitation,
+        learners,
+        planning,
+        policies,
+        pomdp,
+        problems,
+        solvers,
+    )
     from jaxmdp import plot as plot
     from jaxmdp.envs import episode_returns
     from jaxmdp.formats import load, save
@@ -35,14 +48,18 @@ __all__ = [
     "Status",
     "bellman",
     "chains",
+    "control",
     "envs",
     "episode_returns",
     "evaluate",
     "evaluate_finite_horizon",
     "experiment",
+    "imitation",
     "learners",
     "load",
+    "planning",
     "policies",
+    "pomdp",
     "problems",
     "save",
     "solve",

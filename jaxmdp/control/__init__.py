@@ -1,0 +1,1 @@
+"""Continuous states: discretisation, fitted iteration and optimal control."""

@@ -1,0 +1,1 @@
+"""Learning from demonstrations: imitation and inverse reinforcement learning."""

@@ -1,0 +1,1 @@
+"""Planning beyond full sweeps: options, asynchronous backups and search."""

@@ -1,0 +1,1 @@
+"""Partial observability: filters, belief MDPs and solvers with bounds."""
