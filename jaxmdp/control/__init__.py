@@ -1,1 +1,4 @@
-"""Continuous states: discretisation, fitted iteration and optimal control."""
+from jaxmdp.control.linear_quadratic import lqr
+from jaxmdp.control.controlling import *
+from jaxmdp.control.systems import *
+from jaxmdp.control.iterative_lqr import ilqr

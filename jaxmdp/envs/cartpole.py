@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,16 @@ from jaxmdp.spaces import Box, Discrete
 
 TRACK = 2.4
 FALLEN = math.radians(12)
+
+
+def accelerations(cart: Any, angle: Array, spin: Array, force: Array) -> tuple[Array, Array]:
+    """Those of the position and the angle, for a `cart` with `CartPole`'s parameters."""
+    sin, cos = jnp.sin(angle), jnp.cos(angle)
+    mass = cart.cart_mass + cart.pole_mass
+    lever = cart.pole_mass * cart.half_length / mass
+    push = force / mass + lever * spin * spin * sin
+    angular = (cart.gravity * sin - cos * push) / (4 / 3 * cart.half_length - lever * cos * cos)
+    return push - lever * cos * angular, angular
 
 
 @pytree
@@ -51,12 +62,7 @@ class CartPole(Native):
 
     def step(self, key: PRNGKeyArray, state: Float[Array, " 4"], action: Int[Array, ""]) -> Step:
         x, velocity, angle, spin = state
-        sin, cos = jnp.sin(angle), jnp.cos(angle)
-        mass = self.cart_mass + self.pole_mass
-        lever, thrust = self.pole_mass * self.half_length / mass, self.force / mass
-        push = jnp.where(action == 1, thrust, -thrust) + lever * spin * spin * sin
-        angular = (self.gravity * sin - cos * push) / (4 / 3 * self.half_length - lever * cos * cos)
-        linear = push - lever * cos * angular
+        linear, angular = accelerations(self, angle, spin, jnp.where(action == 1, self.force, -self.force))
         x, angle = x + self.dt * velocity, angle + self.dt * spin
         reached = jnp.stack([x, velocity + self.dt * linear, angle, spin + self.dt * angular])
         return Step(reached, jnp.ones_like(x), (jnp.abs(x) > TRACK) | (jnp.abs(angle) > FALLEN))

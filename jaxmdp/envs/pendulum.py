@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,12 @@ MAX_TORQUE, MAX_SPEED = 2.0, 8.0
 def wrap(angle: Float[Array, ""]) -> Float[Array, ""]:
     """The same direction, in [-pi, pi]."""
     return angle - math.tau * jnp.round(angle * (1 / math.tau))
+
+
+def spin_change(rod: Any, angle: Float[Array, ""], torque: Float[Array, ""]) -> Float[Array, ""]:
+    """What one step adds to the rate of a `rod` with `Pendulum`'s parameters."""
+    rate = 3 * rod.dt / rod.length
+    return rate * rod.gravity / 2 * jnp.sin(angle) + rate / (rod.mass * rod.length) * torque
 
 
 @pytree
@@ -54,9 +61,7 @@ class Pendulum(Native):
         angle, spin = state
         torque = jnp.clip(jnp.asarray(action, state.dtype).reshape(()), -MAX_TORQUE, MAX_TORQUE)
         reward = -0.1 * spin * spin - 0.001 * torque * torque - angle * angle
-        rate = 3 * self.dt / self.length
-        spin += rate * self.gravity / 2 * jnp.sin(angle) + rate / (self.mass * self.length) * torque
-        spin = jnp.clip(spin, -MAX_SPEED, MAX_SPEED)
+        spin = jnp.clip(spin + spin_change(self, angle, torque), -MAX_SPEED, MAX_SPEED)
         return Step(jnp.stack([wrap(angle + self.dt * spin), spin]), reward)
 
     def observe(self, state: Float[Array, " 2"]) -> Float[Array, " 3"]:

@@ -1,0 +1,176 @@
+"""The Riccati recursion and its fixed point, for one system.
+
+The fixed point is found in two phases, neither of which inverts A or R. Doubling (Chu, Fan, Lin and Wang
+2004) runs 2 ** k steps of the recursion in k passes. It starts from a positive definite cost, so that it also
+stabilises modes that Q ignores. Newton's method (Hewer 1971) then removes the rounding, and its series
+converges only if the gain is stabilising.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float, Int
+
+from jaxmdp.envs.env import where
+from jaxmdp.parallel import when
+from jaxmdp.control.matrices import Matrix, diagonal, fused, is_semidefinite, plus_diagonal, product, solve, solve_positive, symmetric
+from jaxmdp.control.status import Status
+from jaxmdp.solvers.solution import RUNNING, first_that_holds
+
+_MOST_NEWTON_STEPS, _ATTEMPTS = 60, 3
+
+
+class Stage(NamedTuple):
+    """x' = A x + B u, at a cost of x Q x + u R u + 2 x N u. A discount is folded into A and B."""
+
+    A: Matrix
+    B: Matrix
+    Q: Matrix
+    R: Matrix
+    N: Matrix
+
+
+class Backup(NamedTuple):
+    """One step back in time. `curvature` is that of the cost in the controls."""
+
+    gain: Matrix
+    cost_matrix: Matrix
+    closed_loop: Matrix
+    curvature: Matrix
+    convex: Bool[Array, ""]
+
+
+def backup(stage: Stage, following: Matrix) -> Backup:
+    """The best gain and its cost matrix, given the next stage's."""
+    A, B, Q, R, N = stage
+    weighted = product(following, B).T
+    curvature, slope = R + product(weighted, B), product(weighted, A) + N.T
+    # A control that is free and does nothing stays at 0, and redundant ones share the work.
+    own = lax.stop_gradient(diagonal(curvature))
+    idle = (own == 0) & (slope == 0).all(1)
+    curvature = plus_diagonal(curvature, jnp.where(idle, 1, 2 * (len(R) - 1) * jnp.finfo(R.dtype).eps * own))
+    gain, convex = solve_positive(curvature, slope)
+    closed = A - product(B, gain)
+    # As the cost of following this gain, the matrix is insensitive to the gain's rounding.
+    cost = Q + product(product(gain.T, R) - 2 * N, gain) + product(closed.T, following, closed)
+    return Backup(gain, symmetric(cost), closed, curvature, convex)
+
+
+def accumulated(closed_loop: Matrix, cost: Matrix) -> tuple[Matrix, Bool[Array, ""]]:
+    """The solution of X = cost + F' X F by squaring (Smith 1968), and whether F is stable."""
+    small = math.sqrt(jnp.finfo(cost.dtype).eps)
+
+    def square(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        count, power, total = carry
+        return count + 1, product(power, power), total + product(power.T, total, power)
+
+    _, power, total = lax.while_loop(
+        lambda carry: (carry[0] < _most_doublings(cost)) & (abs(carry[1]).max() > small),
+        square,
+        (jnp.int32(0), closed_loop, cost),
+    )
+    return total, (abs(power) <= small).all()
+
+
+def fixed_point(stage: Stage) -> tuple[Matrix, Matrix, Int[Array, ""]]:
+    """The stabilising solution's gain and cost matrix, and a `Status`.
+
+    The method does not mind the units of each coordinate, but it does mind a direction between them that is
+    far dearer than the rest. So after a failure it turns the coordinates to the axes of the cost it reached.
+    """
+    A, B, Q, R, N = stage
+    # Rounding lends a mode that no control reaches a little control, at a cost above this.
+    dearest = (abs(Q).max() + abs(R).max() / (B**2).max()) * float(jnp.finfo(A.dtype).eps) ** -1.5
+
+    def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        count, axes = carry[:2]
+        turned = Stage(*(product(axes.T, *x) for x in ((A, axes), (B,), (Q, axes))), R, product(axes.T, N))
+        gain, cost, status = _newton(turned)
+        status = jnp.where((count > 0) & (abs(cost).max() > dearest), Status.NOT_STABILIZABLE.value, status)
+        return count + 1, axes, product(gain, axes.T), symmetric(product(axes, cost, axes.T)), status
+
+    def again(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        count, _, gain, cost, status = carry
+        convex = is_semidefinite(jnp.block([[Q, N], [N.T, R]]))
+        status = jnp.where(convex & (status == Status.NO_MINIMUM.value), Status.NOT_STABILIZABLE.value, status)
+        return count, jnp.linalg.eigh(cost)[1], gain, cost, status
+
+    def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        found = fused(lambda: attempt(carry))
+        return when(found[4] != 0, again, found)
+
+    start = (jnp.int32(0), jnp.eye(len(A), dtype=A.dtype), B.T, Q, jnp.int32(RUNNING))
+    return lax.while_loop(lambda carry: (carry[4] != 0) & (carry[0] < _ATTEMPTS), step, start)[2:]
+
+
+def _newton(stage: Stage) -> tuple[Matrix, Matrix, Int[Array, ""]]:
+    eps, scale = float(jnp.finfo(stage.A.dtype).eps), _scale(stage)
+    tight, loose = eps**0.55, eps**0.25
+
+    def newton(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        count, _, cost, last, before = carry
+        step = backup(stage, cost)
+        residual = step.cost_matrix - cost
+        # The pass after a small enough correction only works out the gain.
+        finished = (before <= tight) & step.convex
+        change, stable = accumulated(jnp.where(finished, 0, step.closed_loop), residual)
+        size, sound = _relative(change, cost, scale), stable & step.convex
+        status = first_that_holds(
+            (finished | (before <= loose) & ~(sound & (size < before)), Status.CONVERGED),
+            (~step.convex & jnp.isfinite(step.curvature).all(), Status.NO_MINIMUM),
+            (~sound, Status.NOT_STABILIZABLE),
+            (count >= _MOST_NEWTON_STEPS, Status.PRECISION),
+        )
+        # Where Q ignores a mode on the unit circle, the last correction can overshoot.
+        kept = where(sound, (step.gain, step.cost_matrix), last)
+        return count + 1, status, cost + symmetric(change), kept, size
+
+    # A little cost on every coordinate keeps the first gain off the edge of stability.
+    cost = _doubled(stage._replace(Q=plus_diagonal(stage.Q, 256 * eps * scale)), scale)
+    start = (jnp.int32(0), jnp.int32(RUNNING), cost, (stage.B.T, cost), jnp.full((), jnp.inf, cost.dtype))
+    _, status, _, found, _ = lax.while_loop(lambda carry: carry[1] == RUNNING, newton, start)
+    return *found, status
+
+
+def _doubled(stage: Stage, scale: Float[Array, " n"]) -> Matrix:
+    """Roughly the limit of the recursion from diag(`scale`), or the last finite step towards it."""
+    size, eps = len(scale), float(jnp.finfo(scale.dtype).eps)
+    origin = plus_diagonal(jnp.zeros_like(stage.A), scale)
+    first = backup(stage, origin)
+
+    def double(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        count, power, reach, cost, _ = carry
+        solved = solve(plus_diagonal(product(reach, cost), jnp.ones_like(scale)), jnp.hstack([power, reach]))
+        change = symmetric(product(power.T, cost, solved[:, :size]))
+        reach = reach + symmetric(product(power, solved[:, size:], power.T))
+        power, cost = product(power, solved[:, :size]), cost + jnp.where(jnp.isfinite(change).all(), change, 0)
+        going = (abs(power).max() > eps**0.375) & (_relative(change, origin + cost, scale) > eps**0.75)
+        return count + 1, power, reach, cost, going & (count < _most_doublings(cost))
+
+    reach = product(stage.B, solve_positive(first.curvature, stage.B.T)[0])
+    start = (jnp.int32(0), first.closed_loop, reach, first.cost_matrix - origin, jnp.bool(True))
+    return origin + lax.while_loop(lambda carry: carry[4], double, start)[3]
+
+
+def _scale(stage: Stage) -> Float[Array, " n"]:
+    """A positive cost for each coordinate, in the problem's own units and not far above the answer."""
+    own, effort = abs(diagonal(stage.Q)), abs(stage.R).max() / (stage.B**2).max()
+    counted = own > jnp.finfo(own.dtype).eps ** 2 * own.max()
+    least = jnp.where(counted, own, jnp.inf).min()
+    least = jnp.where(counted.any(), least, jnp.where((effort > 0) & (effort < jnp.inf), effort, 1))
+    return jnp.maximum(own, least)
+
+
+def _relative(change: Matrix, cost: Matrix, scale: Float[Array, " n"]) -> Float[Array, ""]:
+    """The size of a change to `cost`, whatever the units of each coordinate."""
+    inverse = lax.rsqrt(abs(diagonal(cost)) + scale)
+    return (abs(change) * inverse[:, None] * inverse[None]).max()
+
+
+def _most_doublings(matrix: Matrix) -> int:
+    """Beyond this many, rounding alone could make a mode on the unit circle die out."""
+    return int(jnp.finfo(matrix.dtype).nmant) - (6 if matrix.dtype == jnp.float64 else 1)
