@@ -104,7 +104,9 @@ def against_ipopt(name: str, system: Any, restarts: int, peer: Timing) -> str:
     ratio = found.cost[solved] / theirs[solved]
     counts = f"{(abs(ratio - 1) <= 0.01).sum()} within 1%, {(ratio < 0.99).sum()} lower, {(ratio > 1.01).sum()} higher"
     means = f"mean cost {found.cost[solved].mean():.2f} against {theirs[solved].mean():.2f}"
-    return f"| {batch} swing-ups, {name}, {restarts} restarts | {times} | {means}; {counts}; {upright} upright |"
+    return (
+        f"| {batch} swing-ups, {name}, {restarts} restarts | {times} | {means}; {counts}; {upright} upright |"
+    )
 
 
 def main() -> None:

@@ -62,7 +62,9 @@ def curvature_scale(model: Expansion) -> Float[Array, ""]:
     """Roughly the cost's curvature in one control, which gives the damping its units."""
     size = len(model.last_gradient)
     push, weights = model.jacobians[:, :, size:], abs(model.hessians[:, :size, :size]).max()
-    scale = abs(model.hessians[:, size:, size:]).max() + (push**2).max() * (weights + abs(model.last_hessian).max())
+    scale = abs(model.hessians[:, size:, size:]).max() + (push**2).max() * (
+        weights + abs(model.last_hessian).max()
+    )
     return jnp.where(scale == 0, 1, scale)
 
 
@@ -74,7 +76,11 @@ def backward(problem: Problem, model: Expansion, controls: Controls, damping: Ar
         (slope, curvature, expected, convex), (jacobian, gradient, hessian, control) = carry, stage
         gradient = gradient + product(jacobian.T, slope)
         hessian = hessian + product(jacobian.T, curvature, jacobian)
-        own, cross, pull = plus_diagonal(hessian[size:, size:], damping), hessian[size:, :size], gradient[size:]
+        own, cross, pull = (
+            plus_diagonal(hessian[size:, size:], damping),
+            hessian[size:, :size],
+            gradient[size:],
+        )
         room = None if problem.low is None else (problem.low - control, problem.high - control)  # type: ignore[operator]
         change, gain, positive = _best_change(own, pull, cross, room)
         slope = gradient[:size] + product(cross.T, change)

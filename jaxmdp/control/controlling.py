@@ -17,7 +17,7 @@ from jaxmdp.control.controllers import Feedback, Scheduled, vectors
 from jaxmdp.control.direct_collocation import Collocation
 from jaxmdp.control.iterative_lqr import ILQR
 from jaxmdp.control.linear_quadratic import lqr
-from jaxmdp.control.optimizer import Optimizer, improve_all
+from jaxmdp.control.optimizer import Optimizer, improve_all, seed_words
 from jaxmdp.control.problem import Controls, Gains, Problem, States, Trajectory, checked_problem
 from jaxmdp.control.shooting import GradientShooting, SamplingShooting
 from jaxmdp.control.systems import System
@@ -113,8 +113,7 @@ def optimize(
         throw: Whether a failure raises `SolveError`. Under a transformation, only `status` reports it.
     """
     problem = _problem(_checked_system(system), horizon, controls)
-    words = np.array([0, require_count(seed, "seed", 0) % 2**32], np.uint32)
-    return _checked_method(method).solve(problem, words, restarts, throw)
+    return _checked_method(method).solve(problem, seed_words(seed), restarts, throw)
 
 
 class Plan(NamedTuple):
@@ -145,7 +144,9 @@ class RecedingHorizon(Policy):
         return Plan(states, controls, gains, jnp.bool(False))
 
     def act(self, memory: Plan, key: PRNGKeyArray, observation: Any, mask: Mask = None) -> tuple[Array, Plan]:
-        start = with_shape(as_array(observation, "observation"), self.problem.start.shape[-1:], (), "observation")
+        start = with_shape(
+            as_array(observation, "observation"), self.problem.start.shape[-1:], (), "observation"
+        )
         return _act(self, memory, randomness.as_seed(key), start)
 
 

@@ -13,7 +13,8 @@ from jaxtyping import Int
 
 from jaxmdp.control.backward import tracking_gains
 from jaxmdp.control.integrators import integrate, require_duration
-from jaxmdp.control.optimizer import Optimizer, Seed
+from jaxmdp.control.iterative_lqr import ILQR
+from jaxmdp.control.optimizer import Optimizer, Seed, improve_member
 from jaxmdp.control.problem import Problem, Trajectory, checked_limits, checked_problem, from_functions
 from jaxmdp.control.programs import Program, traced
 from jaxmdp.control.transcription import Transcription, minimize
@@ -93,20 +94,52 @@ class _Integrated:
         return self.model.terminal_cost(x)
 
 
-def _collocated(settings: Collocation, problem: Problem, budget: Int[Array, ""]) -> Trajectory:
-    constraint, dt, states = (getattr(settings, name, None) for name in ("constraint", "dt", "states"))
-    stepped = problem if dt is None else dataclasses.replace(problem, model=_Integrated(problem.model, dt))
-    simulated, controls = stepped.guess()
-    goal = jnp.full_like(problem.start, jnp.nan) if settings.goal is None else settings.goal
+@pytree
+class _Reaching:
+    """A model whose cost is how far the constraints on the states are missed, and a little for effort."""
+
+    problem: Problem
+    settings: Collocation
+
+    def dynamics(self, x: Array, u: Array) -> Array:
+        return self.problem.step(x, u)
+
+    def cost(self, x: Array, u: Array) -> Array:
+        outside = x - jnp.clip(x, self.settings.state_low, self.settings.state_high)
+        effort = u / jnp.where(self.problem.reach > 0, self.problem.reach, 1)
+        return (outside**2).sum() + 0.01 * (effort**2).mean() / len(self.problem.controls)
+
+    def terminal_cost(self, x: Array) -> Array:
+        goal, constraint = self.settings.goal, getattr(self.settings, "constraint", None)
+        missed = 0 if goal is None else (jnp.where(jnp.isnan(goal), 0, x - jnp.nan_to_num(goal)) ** 2).sum()
+        return jnp.asarray(missed if constraint is None else missed + (constraint(x) ** 2).sum())
+
+
+def _guesses(settings: Collocation, problem: Problem) -> list[tuple[Array, Array]]:
+    """States and controls from which to search, the second in case the first leads to a dead end."""
+    (simulated, controls), states = problem.guess(), getattr(settings, "states", None)
     if states is None and settings.goal is not None:
-        line = jnp.linspace(problem.start, goal, len(simulated))
+        line = jnp.linspace(problem.start, settings.goal, len(simulated))
         states = jnp.where(jnp.isnan(line) | problem.warm, simulated, line)
     states = simulated if states is None else states
     states = jnp.where(jnp.isfinite(states).all(), states, problem.start[None]).astype(controls.dtype)
+    guesses = [(states, controls + jnp.where(problem.warm, 0, problem.nudge))]
+    if settings.goal is not None or getattr(settings, "constraint", None) is not None:
+        reaching = dataclasses.replace(problem, model=_Reaching(problem, settings), restarts=4)
+        found = improve_member(ILQR(tol=1e-4), reaching, jnp.zeros(2, jnp.uint32), jnp.int32(300))
+        guesses.append((found.states, found.controls))
+    return guesses
+
+
+def _collocated(settings: Collocation, problem: Problem, budget: Int[Array, ""]) -> Trajectory:
+    constraint, dt = (getattr(settings, name, None) for name in ("constraint", "dt"))
+    stepped = problem if dt is None else dataclasses.replace(problem, model=_Integrated(problem.model, dt))
+    guesses = _guesses(settings, stepped)
+    goal = jnp.full_like(problem.start, jnp.nan) if settings.goal is None else settings.goal
     limits = (settings.state_low, settings.state_high, problem.low, problem.high)
     transcription = Transcription(problem.model, problem.start, dt, constraint)
-    like = (states, controls, jnp.zeros((), controls.dtype), budget, budget)
-    arguments = (transcription, states, controls, goal, limits, settings.tol, budget)
+    like = (*guesses[0], jnp.zeros((), problem.start.dtype), budget, budget)
+    arguments = (transcription, guesses, goal, limits, settings.tol, budget)
     states, controls, cost, count, status = callback(minimize, like, *arguments, vmap_method="sequential")
     found = problem.result(states, controls, tracking_gains(stepped, states, controls), count, status)
     return dataclasses.replace(found, cost=cost)

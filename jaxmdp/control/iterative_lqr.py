@@ -11,7 +11,15 @@ from jaxtyping import Bool, Float, Int
 
 from jaxmdp.control.backward import Proposal, backward, curvature_scale, expansion, zero_gains
 from jaxmdp.control.optimizer import Optimizer, Seed, tolerance
-from jaxmdp.control.problem import Controls, Gains, Problem, States, Trajectory, checked_problem, from_functions
+from jaxmdp.control.problem import (
+    Controls,
+    Gains,
+    Problem,
+    States,
+    Trajectory,
+    checked_problem,
+    from_functions,
+)
 from jaxmdp.control.status import Status
 from jaxmdp.envs.env import where
 from jaxmdp.pytrees import leaf, pytree, static
@@ -76,7 +84,9 @@ class ILQR(Optimizer):
             nudged = flat & ~search.moved
             steps = jnp.where(nudged, problem.nudge, proposal.steps)
             wanted = jnp.where(nudged, -jnp.inf, jnp.where(flat, 0, proposal.expected))
-            tried, length = _line_search(problem, path, proposal._replace(steps=steps, expected=wanted), usable)
+            tried, length = _line_search(
+                problem, path, proposal._replace(steps=steps, expected=wanted), usable
+            )
             accepted = length > 0
             finite = jnp.isfinite(scale + path.cost + sum(x.sum() for x in model))
             status = first_that_holds(

@@ -123,7 +123,10 @@ def _failed_as_nan(status: Array, *fields: Array) -> list[Array]:
 def _finite(model: LinearModel) -> Regulator:
     def step(carry: tuple[Array, Array], time: Array) -> tuple[Any, Any]:
         following, offset = carry
-        found, added = riccati.backup(_stage(model, time), following), (following * _at(model.noise, time)).sum()
+        found, added = (
+            riccati.backup(_stage(model, time), following),
+            (following * _at(model.noise, time)).sum(),
+        )
         offset = model.discount * (offset + added)
         concave = ~found.convex & jnp.isfinite(found.curvature).all()
         return (found.cost_matrix, offset), (found.gain, found.cost_matrix, offset, added, concave)

@@ -56,7 +56,9 @@ class Optimizer:
         ranks = declared_ranks(problem)
         moving = _flat_like(problem, change)
         moving_ranks = [rank for rank, x in zip(ranks, moving, strict=True) if x is not None]
-        return vectorize(trajectory_tangent, (found, problem, change), declared_ranks(found) + ranks + moving_ranks)
+        return vectorize(
+            trajectory_tangent, (found, problem, change), declared_ranks(found) + ranks + moving_ranks
+        )
 
 
 def _flat_like(tree: Any, other: Any) -> list[Any]:
@@ -67,25 +69,35 @@ def improve_all(optimizer: Optimizer, problem: Problem, seed: Any, budget: Any) 
     """`optimizer.improve` for each member, at the precision of the problem."""
     arguments = (optimizer, problem, seed, budget)
     ranks = declared_ranks(arguments)
-    return precision.call(lambda *x: spread(_improve, x, ranks), *arguments)
+    return precision.call(lambda *x: spread(improve_member, x, ranks), *arguments)
 
 
-def _improve(optimizer: Optimizer, problem: Problem, seed: Seed, budget: Int[Array, ""]) -> Trajectory:
+def improve_member(optimizer: Optimizer, problem: Problem, seed: Seed, budget: Int[Array, ""]) -> Trajectory:
+    """The best trajectory from the guess and its restarts. One that converged beats any that did not."""
     if not problem.restarts:
         return _from_guess(optimizer, problem, seed, budget)
     # Pairs of opposite guesses, since a symmetric problem's minima come in pairs.
     patterns = [problem.pattern(k // 2) * (-1) ** k for k in range(problem.restarts)]
     guesses = problem.controls[None] + jnp.stack([jnp.zeros_like(problem.controls), *patterns])
-    found = lax.map(lambda x: _from_guess(optimizer, dataclasses.replace(problem, controls=x), seed, budget), guesses)
-    best = jnp.argmin(jnp.where(found.converged, found.cost, jnp.inf))
+    found = lax.map(
+        lambda x: _from_guess(optimizer, dataclasses.replace(problem, controls=x), seed, budget), guesses
+    )
+    best = jnp.lexsort((found.cost, ~found.converged))[0]
     return jax.tree.map(lambda x: x[best], found)
 
 
 def _from_guess(optimizer: Optimizer, problem: Problem, seed: Seed, budget: Int[Array, ""]) -> Trajectory:
     found = optimizer.improve(problem, seed, budget)
     finite = jnp.isfinite(found.cost) & jnp.isfinite(found.states).all()
-    status = first_that_holds((~problem.valid, Status.INVALID), (~finite, Status.NOT_FINITE), (True, found.status))
+    status = first_that_holds(
+        (~problem.valid, Status.INVALID), (~finite, Status.NOT_FINITE), (True, found.status)
+    )
     return dataclasses.replace(found, status=status)
+
+
+def seed_words(seed: int) -> np.ndarray:
+    """The seed of a `randomness.Stream`, for a user's number."""
+    return np.random.SeedSequence(require_count(seed, "seed", 0)).generate_state(2)
 
 
 def tolerance(tol: Any, dtype: Any) -> Any:

@@ -160,7 +160,11 @@ def checked_limits(limits: Any, size: int, name: str, checks: Checks) -> tuple[A
         end = precision.namespace(end).broadcast_to(end, size) if end.ndim == 0 else end
         ends.append(with_shape(end, (size,), (), name))
     low, high = ends
-    checks.require((low <= high) & (low < np.inf) & (high > -np.inf), ["coordinate"], f"{name} has low above high, or NaN")
+    checks.require(
+        (low <= high) & (low < np.inf) & (high > -np.inf),
+        ["coordinate"],
+        f"{name} has low above high, or NaN",
+    )
     return low, high
 
 
@@ -170,10 +174,14 @@ def checked_problem(model: Any, x0: Any, controls: Any, limits: Any) -> Problem:
     if x0.ndim < 1 or not x0.size:
         raise ModelError(f"x0 has shape {x0.shape}, but it must be a vector")
     if controls.ndim < 2 or not controls.size:
-        raise ModelError(f"controls has shape {controls.shape}, but it must be [steps, controls], and not empty")
+        raise ModelError(
+            f"controls has shape {controls.shape}, but it must be [steps, controls], and not empty"
+        )
     dtype, n, m = precision.model_dtype(x0, controls), x0.shape[-1], controls.shape[-1]
     checks.require(abs(x0) < np.inf, ["coordinate"], "x0 is {}, which is not finite", x0)
-    checks.require(abs(controls) < np.inf, ["step", "control"], "the guess is {}, which is not finite", controls)
+    checks.require(
+        abs(controls) < np.inf, ["step", "control"], "the guess is {}, which is not finite", controls
+    )
     arrays = (x0, controls, *checked_limits(limits, m, "limits", checks))
     arrays = tuple(None if x is None else precision.cast(precision.namespace(x), x, dtype) for x in arrays)
     problem = Problem(model(dtype, n, m) if callable(model) else model, *arrays, checks.valid)  # type: ignore[call-arg]

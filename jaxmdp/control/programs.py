@@ -43,7 +43,10 @@ class Program:
     def __call__(self, *arguments: Array) -> Array:
         jaxpr = self.operations.jaxpr
         # It may have been traced at another precision, and then keeps that.
-        cast = [jnp.asarray(x, y.aval.dtype) for x, y in zip(arguments, jaxpr.invars[-len(arguments) :], strict=True)]
+        cast = [
+            jnp.asarray(x, y.aval.dtype)
+            for x, y in zip(arguments, jaxpr.invars[-len(arguments) :], strict=True)
+        ]
         return jax.core.eval_jaxpr(jaxpr, self.constants, *cast)[0]
 
 
@@ -69,7 +72,9 @@ def traced(
         return shaped(function(*arguments), shape, name).astype(arguments[0].dtype)
 
     with jax.enable_x64(precision.is_eager() or jax.enable_x64.value):
-        found = jax.make_jaxpr(checked)(*(jax.ShapeDtypeStruct((n,), precision.allowed(dtype)) for n in sizes))
+        found = jax.make_jaxpr(checked)(
+            *(jax.ShapeDtypeStruct((n,), precision.allowed(dtype)) for n in sizes)
+        )
     origin = getattr(function, "__code__", type(function))
     return Program(list(found.consts), _Operations(found.jaxpr, origin))
 
@@ -86,7 +91,12 @@ def _described(node: Any) -> Hashable:
 
     def variables(group: Any) -> Hashable:
         return tuple(
-            (x.aval, _described(np.asarray(x.val)) if isinstance(x, Literal) else numbers.setdefault(x, len(numbers)))
+            (
+                x.aval,
+                _described(np.asarray(x.val))
+                if isinstance(x, Literal)
+                else numbers.setdefault(x, len(numbers)),
+            )
             for x in group
         )
 

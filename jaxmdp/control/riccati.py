@@ -15,10 +15,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from jaxmdp.control.matrices import (
+    Matrix,
+    diagonal,
+    fused,
+    is_semidefinite,
+    plus_diagonal,
+    product,
+    solve,
+    solve_positive,
+    symmetric,
+)
+from jaxmdp.control.status import Status
 from jaxmdp.envs.env import where
 from jaxmdp.parallel import when
-from jaxmdp.control.matrices import Matrix, diagonal, fused, is_semidefinite, plus_diagonal, product, solve, solve_positive, symmetric
-from jaxmdp.control.status import Status
 from jaxmdp.solvers.solution import RUNNING, first_that_holds
 
 _MOST_NEWTON_STEPS, _ATTEMPTS = 60, 3
@@ -96,7 +106,9 @@ def fixed_point(stage: Stage) -> tuple[Matrix, Matrix, Int[Array, ""]]:
     def again(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         count, _, gain, cost, status = carry
         convex = is_semidefinite(jnp.block([[Q, N], [N.T, R]]))
-        status = jnp.where(convex & (status == Status.NO_MINIMUM.value), Status.NOT_STABILIZABLE.value, status)
+        status = jnp.where(
+            convex & (status == Status.NO_MINIMUM.value), Status.NOT_STABILIZABLE.value, status
+        )
         return count, jnp.linalg.eigh(cost)[1], gain, cost, status
 
     def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -147,7 +159,10 @@ def _doubled(stage: Stage, scale: Float[Array, " n"]) -> Matrix:
         solved = solve(plus_diagonal(product(reach, cost), jnp.ones_like(scale)), jnp.hstack([power, reach]))
         change = symmetric(product(power.T, cost, solved[:, :size]))
         reach = reach + symmetric(product(power, solved[:, size:], power.T))
-        power, cost = product(power, solved[:, :size]), cost + jnp.where(jnp.isfinite(change).all(), change, 0)
+        power, cost = (
+            product(power, solved[:, :size]),
+            cost + jnp.where(jnp.isfinite(change).all(), change, 0),
+        )
         going = (abs(power).max() > eps**0.375) & (_relative(change, origin + cost, scale) > eps**0.75)
         return count + 1, power, reach, cost, going & (count < _most_doublings(cost))
 

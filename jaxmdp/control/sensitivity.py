@@ -90,4 +90,8 @@ def trajectory_tangent(found: Trajectory, problem: Problem, change: Problem) -> 
 
 
 def _is_at(controls: Array, limit: Array | None, reach: Array) -> Array:
-    return jnp.zeros(controls.shape, bool) if limit is None else abs(controls - limit[None]) <= 1e-5 * reach[None]
+    return (
+        jnp.zeros(controls.shape, bool)
+        if limit is None
+        else abs(controls - limit[None]) <= 1e-5 * reach[None]
+    )

@@ -80,11 +80,21 @@ class GradientShooting(Optimizer):
                 (idle >= _PATIENCE, Status.CONVERGED),
                 (count >= budget, Status.MAX_ITERATIONS),
             )
-            return count + 1, status, point.astype(guess.dtype), state, best, jnp.where(nudged, jnp.inf, mark), idle
+            return (
+                count + 1,
+                status,
+                point.astype(guess.dtype),
+                state,
+                best,
+                jnp.where(nudged, jnp.inf, mark),
+                idle,
+            )
 
         point, worst, zero = from_controls(guess), jnp.full((), jnp.inf, guess.dtype), jnp.int32(0)
         start = (zero, jnp.int32(RUNNING), point, search.init(point), (worst, point), worst, zero)
-        count, status, _, _, (_, point), *_ = lax.while_loop(lambda carry: carry[1] == RUNNING, iterate, start)
+        count, status, _, _, (_, point), *_ = lax.while_loop(
+            lambda carry: carry[1] == RUNNING, iterate, start
+        )
         states, controls = problem.rollout(problem.clip(to_controls(point)))
         return problem.result(states, controls, tracking_gains(problem, states, controls), count - 1, status)
 
@@ -104,7 +114,9 @@ def _unbounded(problem: Problem) -> tuple[Callable[[Array], Array], Callable[[Ar
     def from_controls(controls: Array) -> Array:
         # The map is flat at a limit, so a control starts just inside.
         inside = jnp.maximum(sign * (controls - end) / jnp.where(reach > 0, reach, 1), 1e-3)
-        bent = jnp.where(floor & ceiling, jnp.arccos(1 - inside.clip(max=2 - 1e-3)), jnp.sqrt(inside * (inside + 2)))
+        bent = jnp.where(
+            floor & ceiling, jnp.arccos(1 - inside.clip(max=2 - 1e-3)), jnp.sqrt(inside * (inside + 2))
+        )
         return jnp.where(floor | ceiling, bent, controls)
 
     return to_controls, from_controls
@@ -151,7 +163,9 @@ class SamplingShooting(Optimizer):
 
         def iterate(count: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
             mean, deviation, best = carry
-            white = as_normal(randomness.Stream(seed, count).uniform(steps + 1, self.samples, size)).astype(dtype)
+            white = as_normal(randomness.Stream(seed, count).uniform(steps + 1, self.samples, size)).astype(
+                dtype
+            )
             drawn = mean[:, None] + deviation[:, None] * lax.scan(colored, white[0], white[1:])[1]
             drawn = problem.clip(drawn.at[:, 0].set(best).at[:, 1].set(mean))
             costs = jax.vmap(_total, (None, 1))(problem, drawn)
@@ -195,4 +209,6 @@ def sampling_shooting(
 ) -> Trajectory:
     """Like `ilqr`, by `SamplingShooting(**settings)`. Without a `key`, every call draws the same numbers."""
     problem = checked_problem(from_functions(dynamics, cost, terminal_cost), x0, controls, limits)
-    return SamplingShooting(**settings).solve(problem, None if key is None else randomness.as_seed(key), throw=throw)
+    return SamplingShooting(**settings).solve(
+        problem, None if key is None else randomness.as_seed(key), throw=throw
+    )

@@ -238,6 +238,13 @@ class CartPoleSwingUp(_SwingUp):
         return jnp.stack([x[0] + self.dt * velocity, velocity, x[2] + self.dt * spin, spin])
 
 
+SYSTEMS: dict[str, type[System]] = {
+    "Linear": LinearSystem,
+    "PendulumSwingUp": PendulumSwingUp,
+    "CartPoleSwingUp": CartPoleSwingUp,
+}
+
+
 @pytree
 class _Custom(System):
     functions: tuple[Any, ...] = static(default=())

@@ -6,6 +6,7 @@ limits coincide, such as a goal, are taken out.
 
 from __future__ import annotations
 
+import collections
 import functools
 import warnings
 from collections.abc import Callable
@@ -19,6 +20,9 @@ from jax import Array
 
 from jaxmdp.control.status import Status
 from jaxmdp.pytrees import pytree
+
+# A search whose constraints are missed by about as much for this many iterations is at a dead end.
+_PATIENCE = 50
 
 
 @pytree
@@ -107,16 +111,28 @@ class _Programme:
         """That of the cost, or of the constraints weighted by `multipliers`."""
         of_cost, count = float(multipliers is None), self.defects.size
         multipliers = np.zeros_like(self.constraints(unknowns)) if multipliers is None else multipliers
-        weights = np.pad(multipliers[:count].reshape(self.defects.shape), ((0, 0), (0, 1)), constant_values=of_cost)
+        weights = np.pad(
+            multipliers[:count].reshape(self.defects.shape), ((0, 0), (0, 1)), constant_values=of_cost
+        )
         windows = self.filled(unknowns)[self.windows]
         stages, end = _second_order(self.problem, windows, weights, np.append(multipliers[count:], of_cost))
-        return self._sparse(len(unknowns), (stages, self._columns[self.windows]), (end, self._columns[self.last]))
+        return self._sparse(
+            len(unknowns), (stages, self._columns[self.windows]), (end, self._columns[self.last])
+        )
 
     def _sparse(self, height: int, stages: tuple[Any, Any], end: tuple[Any, Any]) -> Any:
         """A matrix from the blocks of the stages and of the end, each given with its rows."""
         parts = [
-            [x.ravel() for x in np.broadcast_arrays(np.asarray(blocks, float), rows[..., None], columns[..., None, :])]
-            for (blocks, rows), columns in ((stages, self._columns[self.windows]), (end, self._columns[self.last]))
+            [
+                x.ravel()
+                for x in np.broadcast_arrays(
+                    np.asarray(blocks, float), rows[..., None], columns[..., None, :]
+                )
+            ]
+            for (blocks, rows), columns in (
+                (stages, self._columns[self.windows]),
+                (end, self._columns[self.last]),
+            )
         ]
         values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
         kept = (rows >= 0) & (columns >= 0) & (values != 0)
@@ -124,9 +140,10 @@ class _Programme:
 
 
 def minimize(
-    problem: Transcription, states: Any, controls: Any, goal: Any, limits: Any, tol: Any, budget: Any
+    problem: Transcription, guesses: Any, goal: Any, limits: Any, tol: Any, budget: Any
 ) -> tuple[np.ndarray, ...]:
-    """The states, controls, cost, iterations and status that SciPy reaches from a guess."""
+    """The states, controls, cost, iterations and status that SciPy reaches from the first guess that serves."""
+    states, controls = guesses[0]
     (steps, _), size, dtype = controls.shape, states.shape[1], controls.dtype
 
     def packed(states: Any, controls: Any) -> np.ndarray:
@@ -138,10 +155,16 @@ def minimize(
         return packed(rows, np.full(controls.shape, missing if control is None else control, float))
 
     low, high = limit(*limits[::2], -np.inf), limit(*limits[1::2], np.inf)
-    guess, free = packed(states, controls).clip(low, high), low < high
+    free, count = low < high, 0
     with jax.enable_x64(True):
-        programme = _Programme(problem, guess, free, steps)
-        unknowns, count, status = _search(programme, low[free], high[free], float(tol), int(budget))
+        for guess in guesses:
+            programme = _Programme(problem, packed(*guess).clip(low, high), free, steps)
+            unknowns, taken, status = _search(
+                programme, low[free], high[free], float(tol), int(budget) - count
+            )
+            count += taken
+            if status != Status.INFEASIBLE or count >= budget or not np.isfinite(guesses[-1][0]).all():
+                break
         cost = programme.cost(unknowns)
     rows = programme.filled(unknowns)[size:].reshape(steps, -1)
     found = np.vstack([problem.start, rows[:, -size:]]), rows[:, :-size], cost
@@ -157,11 +180,17 @@ def _search(
         return guess, 0, Status.NOT_FINITE
     limited = np.isfinite(low).any() or np.isfinite(high).any()
 
-    def finished(intermediate_result: Any) -> bool:
+    violations: collections.deque[float] = collections.deque(maxlen=_PATIENCE)
+
+    def is_optimal(state: Any, slack: float) -> bool:
         # SciPy's own test passes while the barrier still holds the unknowns off their limits.
-        state = intermediate_result
         barrier = state.barrier_parameter if limited else 0
-        return max(state.optimality / max(1, abs(state.grad).max()), state.constr_violation, barrier) <= tol
+        return max(state.optimality / max(1, abs(state.grad).max()), barrier) <= slack
+
+    def finished(intermediate_result: Any) -> bool:
+        violations.append(missed := intermediate_result.constr_violation)
+        stuck = len(violations) == _PATIENCE and 100 * tol < max(violations) < 1.2 * min(violations)
+        return stuck or (missed <= tol and is_optimal(intermediate_result, tol))
 
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         result = optimize.minimize(
@@ -175,10 +204,17 @@ def _search(
                 programme.constraints, 0, 0, jac=programme.jacobian, hess=programme.hessian
             ),
             callback=finished,
-            options={"maxiter": budget, "gtol": 0, "xtol": tol / 100, "barrier_tol": tol, "sparse_jacobian": True},
+            options={
+                "maxiter": budget,
+                "gtol": 0,
+                "xtol": tol / 100,
+                "barrier_tol": tol,
+                "sparse_jacobian": True,
+            },
         )
     unknowns = result.x.clip(low, high)
-    if result.nit >= budget and not finished(result):
-        return unknowns, result.nit, Status.MAX_ITERATIONS
     feasible = abs(programme.constraints(unknowns)).max() <= 10 * tol
-    return unknowns, result.nit, Status.CONVERGED if feasible else Status.INFEASIBLE
+    if feasible and is_optimal(result, tol if result.nit >= budget else tol**0.5):
+        return unknowns, result.nit, Status.CONVERGED
+    failure = Status.STALLED if feasible else Status.INFEASIBLE
+    return unknowns, result.nit, Status.MAX_ITERATIONS if result.nit >= budget else failure

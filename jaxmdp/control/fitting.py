@@ -1,0 +1,177 @@
+"""The loop of fitted iteration, for one problem, and the policies that it gives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+from jaxmdp import randomness
+from jaxmdp.control.backups import Exact, Recorded, Simulated, sign_of
+from jaxmdp.control.region import Region, Scoring
+from jaxmdp.control.regression import Regression
+from jaxmdp.control.status import Outcome, Status
+from jaxmdp.distributions import masked, over_actions
+from jaxmdp.policies import Interface
+from jaxmdp.pytrees import AnyArray, leaf, pytree, static
+from jaxmdp.solvers.solution import RUNNING, first_that_holds
+
+# A regression may overshoot. Values this many times larger than any true one mean that it has diverged.
+_OVERSHOOT = 4.0
+
+
+@pytree
+class Estimate:
+    """A fitted function, of rewards to maximise."""
+
+    parameters: Any
+    regression: Regression = static()
+    batch_rank: int = static(default=0)
+
+    def __call__(self, observations: Array) -> Float[Array, "n columns"]:
+        return self.regression.predict(self.parameters, self.regression.inputs(observations))
+
+
+@pytree
+class BestFitted(Scoring):
+    """The allowed action whose fitted Q-value is best. With `region`, actions may be continuous."""
+
+    interface: Interface
+    estimate: Estimate
+    actions: Float[Array, "*batch a m"] | None = leaf(2)
+    region: Region | None = None
+    sign: int = static(default=1)
+
+    def scores(self, observation: Array) -> Float[Array, " a"]:
+        if self.region is not None:
+            observation = self.region.observation(self.region.locate(observation).astype(float))
+        return self.estimate(observation[None])[0]
+
+
+@pytree
+class BestInTable(Scoring):
+    """The best action for the Q-values of a finite model."""
+
+    interface: Interface
+    table: Float[Array, "*batch s a"] = leaf(2)
+    sign: int = static()
+
+    actions = None
+
+    def scores(self, observation: Array) -> Float[Array, " a"]:
+        return jnp.asarray(self.table)[observation]
+
+
+@pytree
+class Lookahead(Scoring):
+    """The action whose simulated step, followed by the fitted value, is best."""
+
+    interface: Interface
+    estimate: Estimate
+    region: Region
+    discount: Float[Array, "*batch"] = leaf(0)
+    samples: int = static()
+
+    @property
+    def actions(self) -> Any:
+        return self.region.actions
+
+    @property
+    def sign(self) -> int:
+        return sign_of(self.region.env)
+
+    def scores(self, observation: Array) -> Float[Array, " a"]:
+        point, bits = (
+            self.region.locate(observation).astype(float),
+            randomness.Stream(jnp.zeros(2, jnp.uint32), 0),
+        )
+        step = self.region.outcomes(point, bits.bits(self.samples, 2))
+        later = self.estimate(jax.vmap(self.region.observation)(step.state.reshape(-1, len(point))))
+        later = jnp.where(step.terminated, 0, later.reshape(step.reward.shape))
+        return (self.sign * step.reward + self.discount * later).mean(1)
+
+
+@pytree
+class Fit(Outcome):
+    """The result of fitted iteration. One that diverged holds NaN in place of its estimate.
+
+    Attributes:
+        residual: The root mean square gap between the fitted values and their backups, where they were fitted.
+        status: A `Status`.
+    """
+
+    residual: Float[Array, "*batch"] = leaf(0)
+    policy: Scoring = leaf(0)
+    iterations: Int[Array, "*batch"] = leaf(0)
+    status: Int[Array, "*batch"] = leaf(0)
+
+    def value(self, observation: Any) -> Float[Array, "*batch"]:
+        """The best of the estimated Q-values, in the environment's own sign."""
+        return self.policy.value(observation)
+
+
+@pytree
+class Task:
+    """What to fit. With `tol` it runs until the values settle, and without, for all of `iterations`."""
+
+    source: Exact | Simulated | Recorded
+    discount: AnyArray = leaf(0)
+    initial_value: AnyArray = leaf(0)
+    tol: AnyArray = leaf(0)
+    iterations: AnyArray = leaf(0)
+    seed: AnyArray = leaf(1)
+    regression: Regression = static()
+    per_action: bool = static()
+
+
+def iterate(task: Task) -> tuple[Any, ...]:
+    """The parameters, the Q-values where they were fitted, the residual, the iterations and the status."""
+    regression, discount, random = task.regression, task.discount, randomness.Stream(task.seed, 0)
+    data = task.source.backups(discount, random)
+    inputs, following = regression.inputs(data.observations), regression.inputs(data.following)
+    counted = (data.known if task.per_action else data.known.any(1, keepdims=True)).astype(discount.dtype)
+    parameters, fit = regression.start(inputs, counted, random)
+
+    def backed_up(later: Array) -> tuple[Array, Array]:
+        best = over_actions(jnp.maximum, masked(later, data.allowed)) if task.per_action else later[:, 0]
+        q = masked(data.q_values(best), data.known).astype(discount.dtype)
+        return q, jnp.where(counted > 0, q if task.per_action else over_actions(jnp.maximum, q)[:, None], 0)
+
+    def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        count, _, parameters, _, targets, bound = carry
+        parameters = fit(
+            parameters, targets, randomness.Stream(task.seed, count + 1), count / task.iterations
+        )
+        q, new = backed_up(regression.predict(parameters, following))
+        bound = jnp.maximum(bound, data.largest + discount * bound).astype(bound.dtype)
+        size, settled = abs(new).max(), False
+        if task.tol is not None:
+            settled = abs(new - targets).max() <= jnp.maximum(task.tol, 16 * jnp.finfo(new.dtype).eps) * size
+        status = first_that_holds(
+            (~jnp.isfinite(data.largest), Status.NOT_FINITE),
+            (~(size <= _OVERSHOOT * bound), Status.DIVERGED),
+            (settled & (count > 0), Status.CONVERGED),
+            (count + 1 >= task.iterations, Status.CONVERGED if task.tol is None else Status.MAX_ITERATIONS),
+        )
+        return count + 1, status, parameters, q, new, bound
+
+    q, targets = backed_up(
+        jnp.full((len(data.following), counted.shape[1]), task.initial_value, discount.dtype)
+    )
+    bound = (data.largest + abs(task.initial_value)).astype(discount.dtype)
+    start = (jnp.int32(0), jnp.int32(RUNNING), parameters, q, targets, bound)
+    count, status, parameters, q, targets, _ = lax.while_loop(lambda x: x[1] == RUNNING, step, start)
+    errors = counted * (regression.predict(parameters, inputs) - targets)
+    residual = jnp.sqrt((errors**2).sum() / counted.sum())
+    if isinstance(task.source, Exact):
+        mdp = task.source.mdp
+        q = jnp.where(mdp.terminal[:, None], sign_of(mdp) * mdp.terminal_value[:, None], q)  # type: ignore[arg-type]
+
+    def spoiled(array: Array) -> Array:
+        inexact = jnp.issubdtype(array.dtype, jnp.inexact)
+        return jnp.where(status == Status.DIVERGED.value, jnp.nan, array) if inexact else array
+
+    return *jax.tree.map(spoiled, (parameters, q)), residual, count, status

@@ -1,0 +1,199 @@
+import logging
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.optimize
+
+import jaxmdp as jm
+from jaxmdp import control
+from jaxmdp.control import Status
+
+slow = pytest.mark.slow
+
+RNG = np.random.default_rng(0)
+A, B, N = 0.6 * RNG.normal(size=(3, 3)), RNG.normal(size=(3, 2)), 0.2 * RNG.normal(size=(3, 2))
+X0, GUESS = np.array([2.0, -3, 1]), np.zeros((8, 2))
+
+
+def linear(x, u):
+    return A @ x + B @ u
+
+
+def quadratic(x, u):
+    return x @ x + u @ u + 2 * x @ N @ u
+
+
+def simulated(controls, dynamics=linear, cost=quadratic, x=X0):
+    total = 0
+    for u in np.reshape(controls, (-1, 2)):
+        x, total = dynamics(x, u), total + cost(x, u)
+    return total
+
+
+def test_ilqr_equals_lqr_on_a_linear_problem():
+    found, exact = (
+        control.ilqr(linear, quadratic, X0, GUESS),
+        control.lqr(A, B, np.eye(3), np.eye(2), N=N, horizon=8),
+    )
+    assert (found.states.shape, found.states.dtype, found.iterations) == ((9, 3), np.float64, 2)
+    assert found.cost == pytest.approx(exact.cost(X0), 1e-12)
+    np.testing.assert_allclose(found.gains, exact.gain, atol=1e-12)
+    np.testing.assert_allclose(
+        found.controls, -np.einsum("tmn,tn->tm", exact.gain, found.states[:-1]), atol=1e-12
+    )
+
+
+def test_a_new_closure_is_seen_and_does_not_compile_again(caplog):
+    def costs(matrix):
+        def dynamics(x, u):
+            return matrix @ x + B @ u
+
+        found = control.ilqr(dynamics, quadratic, X0, GUESS)
+        return found.cost, simulated(found.controls, dynamics)
+
+    costs(A)
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        found, expected = costs(A / 2)
+    assert found == pytest.approx(expected)
+    assert "Compiling" not in caplog.text
+
+
+@slow
+@pytest.mark.parametrize(
+    ("method", "tol"),
+    [
+        (control.ilqr, 1e-8),
+        (control.gradient_shooting, 1e-6),
+        (control.sampling_shooting, 1e-4),
+        (control.collocation, 1e-5),
+    ],
+)
+def test_each_method_finds_the_minimum_within_limits(method, tol):
+    low, high = [-0.3, -np.inf], [0.2, 0.4]
+    best = scipy.optimize.minimize(
+        simulated, GUESS.ravel(), bounds=list(zip(low, high, strict=True)) * 8, tol=1e-14
+    )
+    assert np.isin(best.x, low + high).sum() >= 3
+    found = method(linear, quadratic, X0, GUESS, limits=(low, high))
+    assert ((found.controls >= low) & (found.controls <= high)).all()
+    assert (found.cost, simulated(found.controls)) == pytest.approx((best.fun, best.fun), tol)
+
+
+@slow
+def test_ilqr_descends_through_an_indefinite_hessian_with_cross_terms():
+    def cost(x, u, xp=jnp):
+        return 0.1 * x @ x + ((u**2 - 1) ** 2).sum() + 3 * xp.sin(x[0]) * u[1]
+
+    found = control.ilqr(linear, cost, X0, GUESS)
+    polished = scipy.optimize.minimize(
+        simulated, found.controls.ravel(), (linear, lambda x, u: cost(x, u, np))
+    )
+    assert found.cost == pytest.approx(polished.fun, 1e-7)
+
+
+@slow
+@pytest.mark.parametrize("method", [control.ilqr, control.gradient_shooting])
+def test_a_guess_with_no_slope_is_not_taken_for_a_minimum(method):
+    def car(x, u):
+        return x + 0.2 * jnp.array([u[0] * jnp.cos(x[2]), u[0] * jnp.sin(x[2]), u[1]])
+
+    sideways = {"x0": [0.0, 1, 0], "controls": np.zeros((20, 2)), "terminal_cost": lambda x: 100 * x @ x}
+    assert method(car, lambda x, u: 0.1 * u @ u, **sideways).cost < 5
+
+
+@slow
+@pytest.mark.parametrize("limited", [False, True])
+def test_gradients_match_differences(x64, limited):
+    def score(t):
+        found = control.ilqr(
+            lambda x, u: jnp.sin(linear(x, u)) * (1 + t),
+            lambda x, u: quadratic(x, u) + t * u[0],
+            X0 / 4 + t,
+            GUESS,
+            terminal_cost=lambda x: (1 + t) * x @ x,
+            limits=(-0.1 - t, 0.1) if limited else None,
+            tol=1e-15,
+        )
+        return jnp.stack([found.cost, found.controls.sum(), found.states.sum()])
+
+    points = jnp.array([0.0, 0.05])
+    sides = jax.jit(jax.vmap(score))(jnp.concatenate([points + 1e-4, points - 1e-4]))
+    slopes = jax.jit(jax.vmap(jax.jacrev(score)))(points)
+    np.testing.assert_allclose(slopes, (sides[:2] - sides[2:]) / 2e-4, 1e-3)
+
+
+@slow
+def test_a_batch_under_jit_reports_each_member():
+    starts = jnp.array([X0, 0 * X0, np.nan * X0])
+    found = jax.jit(lambda x0: control.ilqr(linear, quadratic, x0, jnp.zeros((8, 2))))(starts)
+    assert found.status.tolist() == [0, 0, Status.INVALID]
+    exact = control.lqr(A, B, np.eye(3), np.eye(2), N=N, horizon=8).cost(X0)
+    np.testing.assert_allclose(found.cost[:2], [exact, 0], 1e-5)
+
+
+@slow
+def test_failures_raise_and_carry_the_trajectory():
+    with pytest.raises(jm.SolveError, match="max_iterations") as error:
+        control.optimize(control.PendulumSwingUp(), control.ILQR(max_iterations=3))
+    assert error.value.solution.iterations == 3
+    with pytest.raises(jm.SolveError, match="not finite"):
+        control.ilqr(linear, quadratic, 1e200 * X0, GUESS)
+
+
+def double_integrator(x, u):
+    return jnp.array([x[1], u[0]])
+
+
+@slow
+def test_collocation_solves_the_bryson_denham_problem():
+    """With the position kept below l <= 1 / 6, the least cost is 4 / (9 l)."""
+    found = control.collocation(
+        *(double_integrator, lambda x, u: u @ u / 2, [0.0, 1], np.zeros((60, 1))),
+        dt=1 / 60,
+        goal=[0, -1],
+        state_limits=(None, [1 / 9, np.inf]),
+    )
+    assert found.cost == pytest.approx(4, 3e-3)
+    assert found.states[:, 0].max() <= 1 / 9
+    assert found.states[-1].tolist() == [0, -1]
+
+
+@slow
+def test_collocation_meets_a_terminal_constraint_under_jit_or_says_that_it_cannot():
+    def reach(limit):
+        problem = (lambda x, u: x + u, lambda x, u: u @ u, [0.3, 0.4], np.zeros((5, 2)))
+        return control.collocation(*problem, limits=(-limit, limit), terminal_constraint=lambda x: x @ x - 4)
+
+    found = jax.jit(jax.vmap(reach))(jnp.array([1.0, 0.01]))
+    assert found.status.tolist() == [0, Status.INFEASIBLE]
+    np.testing.assert_allclose(found.states[0, -1], [1.2, 1.6], 1e-4)
+
+
+@pytest.mark.parametrize(("method", "order"), [("euler", 1), ("midpoint", 2), ("rk4", 4)])
+def test_an_integrator_step_is_the_exponential_series_to_its_order(method, order):
+    step = control.integrate(lambda x, u: u * x, 0.5, method=method)
+    series = sum(0.5**k / scipy.special.factorial(k) for k in range(order + 1))
+    assert float(step(np.ones(1), np.ones(1))[0]) == pytest.approx(series)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"x0": 1.0}, "x0 has shape"),
+        ({"x0": [0, np.inf, 0]}, "coordinate 1: x0 is inf"),
+        ({"controls": np.zeros(8)}, r"must be \[steps, controls\]"),
+        ({"controls": np.zeros((0, 2))}, "not empty"),
+        ({"dynamics": lambda x, u: u}, r"dynamics returns shape \(2,\)"),
+        ({"cost": lambda x, u: x}, "cost returns shape"),
+        ({"limits": 1.0}, "must be a pair"),
+        ({"limits": (1, -1)}, "low above high"),
+        ({"limits": ([0, 0, 0], 1)}, "limits has shape"),
+        ({"max_iterations": 0}, "max_iterations is 0"),
+        ({"x0": np.zeros((2, 3)), "controls": np.zeros((3, 8, 2))}, "do not broadcast"),
+    ],
+)
+def test_bad_input(change, message):
+    with pytest.raises(ValueError, match=message):
+        control.ilqr(**{"dynamics": linear, "cost": quadratic, "x0": X0, "controls": GUESS} | change)
