@@ -1,16 +1,20 @@
 """Time Riccati solves beside SciPy, and swing-ups beside CasADi with IPOPT.
 
 python experiments/benchmarks/control.py [riccati] [pendulum] [cartpole] [--batch 64]
+
+The name of an environment, such as MountainCar-v0, scores the grid and the fitted methods on it.
 """
 
 from __future__ import annotations
 
 import argparse
+import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import casadi
+import jax
 import numpy as np
 import scipy.linalg
 
@@ -93,7 +97,7 @@ def swing_ups(name: str, batch: int) -> str:
     offsets = np.random.default_rng(0).uniform(-0.5, 0.5, (batch, len(system.start)))
     system = system.replace(start=system.start + offsets)
     peer = timed(ipopt(system), 1)
-    return "\n".join(against_ipopt(name, system, restarts, peer) for restarts in (0, 1, 2, 4))
+    return "\n".join(against_ipopt(name, system, restarts, peer) for restarts in (0, 2))
 
 
 def against_ipopt(name: str, system: Any, restarts: int, peer: Timing) -> str:
@@ -102,11 +106,28 @@ def against_ipopt(name: str, system: Any, restarts: int, peer: Timing) -> str:
     upright = (np.cos(found.states[:, -1, -2]) > 0.99).sum()
     solved = np.isfinite(theirs)
     ratio = found.cost[solved] / theirs[solved]
-    counts = f"{(abs(ratio - 1) <= 0.01).sum()} within 1%, {(ratio < 0.99).sum()} lower, {(ratio > 1.01).sum()} higher"
+    lower, higher = (ratio < 0.99).sum(), (ratio > 1.01).sum()
+    counts = f"{solved.sum() - lower - higher} within 1%, {lower} lower, {higher} higher"
     means = f"mean cost {found.cost[solved].mean():.2f} against {theirs[solved].mean():.2f}"
     return (
         f"| {batch} swing-ups, {name}, {restarts} restarts | {times} | {means}; {counts}; {upright} upright |"
     )
+
+
+def approximations(name: str) -> Iterator[str]:
+    """The mean return of 100 episodes by each method for continuous states, with its defaults."""
+    env, network = jm.envs.make(name), {"hidden": (64, 64)}
+    for method, options in (
+        (jm.control.solve_on_grid, {}),
+        (jm.control.solve_on_grid, {"interpolation": "nearest"}),
+        (jm.control.fitted_value_iteration, {}),
+        (jm.control.fitted_q_iteration, {}),
+        (jm.control.fitted_value_iteration, network),
+        (jm.control.fitted_q_iteration, network),
+    ):
+        found, seconds, _ = timed(functools.partial(method, env, **options), 1)
+        score = jm.episode_returns(found.policy, env, jax.random.key(0)).mean()
+        yield f"| {name}, {method.__name__} {options or ''} | | | | {seconds:.1f} s | return {score:.1f} |"
 
 
 def main() -> None:
@@ -122,7 +143,8 @@ def main() -> None:
         elif name in ("pendulum", "cartpole"):
             print(swing_ups(name, arguments.batch), flush=True)
         else:
-            parser.error(f"there is no workload {name!r}")
+            for row in approximations(name):
+                print(row, flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from jaxtyping import Bool, Float
 
 from jaxmdp.control.matrices import Matrix, plus_diagonal, product, solve_positive, symmetric
 from jaxmdp.control.problem import Controls, Gains, Problem, States
+from jaxmdp.envs.env import where
+from jaxmdp.parallel import when
 from jaxmdp.parallel.fusing import fused_scan
 
 Vector = Float[Array, " m"]
@@ -93,17 +96,36 @@ def backward(problem: Problem, model: Expansion, controls: Controls, damping: Ar
     return Proposal(*found, expected, convex)
 
 
-def tracking_gains(problem: Problem, states: States, controls: Controls) -> Gains:
-    """The gains of the least damped convex model around a trajectory, or 0 if there is none."""
+def convex_proposal(problem: Problem, states: States, controls: Controls) -> tuple[Controls, Gains]:
+    """The steps and gains of the least damped model that is convex around a trajectory, or 0 if none is."""
     model = expansion(problem, states, controls)
 
     def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         found = backward(problem, model, controls, carry[0] * curvature_scale(model))
-        sound = found.convex & jnp.isfinite(found.gains).all()
-        return 10 * carry[0], jnp.where(sound, found.gains, 0), sound
+        sound = found.convex & jnp.isfinite(found.expected)
+        return 10 * carry[0], where(sound, (found.steps, found.gains), carry[1]), sound
 
-    start = (jnp.full((), 1e-6, controls.dtype), zero_gains(problem), jnp.bool(False))
+    nothing = (jnp.zeros_like(controls), zero_gains(problem))
+    start = (jnp.full((), 1e-6, controls.dtype), nothing, jnp.bool(False))
     return lax.while_loop(lambda carry: ~carry[2] & (carry[0] < 1e9), attempt, start)[1]
+
+
+def first_guess(problem: Problem) -> tuple[States, Controls]:
+    """The guess, simulated; or the LQR of the start, if that costs under half as much.
+
+    An unstable system runs away from any fixed controls, to where a local search may never find the way back.
+    """
+
+    def steadied(guess: tuple[States, Controls]) -> tuple[States, Controls]:
+        held, controls = jnp.broadcast_to(problem.start, guess[0].shape), problem.clip(problem.controls)
+        steps, gains = convex_proposal(dataclasses.replace(problem, low=None, high=None), held, controls)
+        other = problem.rollout(controls + steps, held, gains)
+        before, after = problem.costs(*guess).sum(), problem.costs(*other).sum()
+        better = (before - after > abs(before) / 2) | ~jnp.isfinite(before)
+        return where(better & jnp.isfinite(after), other, guess)
+
+    guess = problem.rollout(problem.clip(problem.controls), problem.states, problem.gains)
+    return when(~problem.warm, steadied, guess)
 
 
 def zero_gains(problem: Problem) -> Gains:

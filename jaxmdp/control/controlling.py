@@ -177,7 +177,7 @@ def receding_horizon(
     """A policy that plans `horizon` steps ahead on `system`, again at every step.
 
     An episode's first plan gets the method's `max_iterations`. Each later one starts from the last, and gets
-    `iterations`: by default 10 of iLQR, 30 of gradients, 5 of sampling or 100 of collocation.
+    `iterations`: by default 10 of iLQR, 30 of gradients, 10 of sampling or 100 of collocation.
     """
     method, problem = _checked_method(method), _problem(_checked_system(system), horizon)
     method.check(problem)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Int
 
-from jaxmdp.control.backward import tracking_gains
+from jaxmdp.control.backward import convex_proposal, first_guess
 from jaxmdp.control.integrators import integrate, require_duration
 from jaxmdp.control.iterative_lqr import ILQR
 from jaxmdp.control.optimizer import Optimizer, Seed, improve_member
@@ -117,7 +117,7 @@ class _Reaching:
 
 def _guesses(settings: Collocation, problem: Problem) -> list[tuple[Array, Array]]:
     """States and controls from which to search, the second in case the first leads to a dead end."""
-    (simulated, controls), states = problem.guess(), getattr(settings, "states", None)
+    (simulated, controls), states = first_guess(problem), getattr(settings, "states", None)
     if states is None and settings.goal is not None:
         line = jnp.linspace(problem.start, settings.goal, len(simulated))
         states = jnp.where(jnp.isnan(line) | problem.warm, simulated, line)
@@ -141,7 +141,7 @@ def _collocated(settings: Collocation, problem: Problem, budget: Int[Array, ""])
     like = (*guesses[0], jnp.zeros((), problem.start.dtype), budget, budget)
     arguments = (transcription, guesses, goal, limits, settings.tol, budget)
     states, controls, cost, count, status = callback(minimize, like, *arguments, vmap_method="sequential")
-    found = problem.result(states, controls, tracking_gains(stepped, states, controls), count, status)
+    found = problem.result(states, controls, convex_proposal(stepped, states, controls)[1], count, status)
     return dataclasses.replace(found, cost=cost)
 
 

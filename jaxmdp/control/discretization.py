@@ -60,7 +60,7 @@ class Discretization:
         """The policy, in the original environment, that is greedy for a solution or its values."""
         env, sign = self.region.env, bellman.sign(self.mdp)
         table = sign * bellman.q_values(self.mdp, getattr(solution, "value", solution))
-        # An action that is forbidden at a corner may be allowed nearby. There it counts as the corner's worst.
+        # An action that is forbidden at a corner may be allowed nearby, so it counts as the corner's worst.
         xp, mask = precision.namespace(table), self.mdp.mask
         table = xp.where(mask, table, xp.where(mask, table, np.inf).min(-1, keepdims=True))[..., :-1, :]
         interface = Interface(env.observation_space, env.action_space)
@@ -175,7 +175,7 @@ def solve_on_grid(
     seed: int = 0,
     tol: float | None = None,
 ) -> GridSolution:
-    """`discretize`, then `jm.solve` to within `tol`. The bound is on the grid's values, not the original's."""
+    """`discretize`, then `jm.solve` to within `tol`. The bound is on the grid's own values."""
     layout = {"points": points, "low": low, "high": high, "periodic": periodic, "locate": locate}
     steps = {"interpolation": interpolation, "actions": actions, "samples": samples, "seed": seed}
     model = discretize(env, discount=discount, **layout, **steps)  # type: ignore[arg-type]

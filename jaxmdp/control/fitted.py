@@ -60,14 +60,14 @@ def fitted_value_iteration(
 
     Args:
         env: A finite model, whose states are all used, or an environment whose state is a vector.
-        features: Any of `jm.learners.features`, a function of the observation, or a matrix, for least squares.
+        features: Any of `jm.learners.features`, a function of the observation or a matrix, for least squares.
             By default one-hot for a finite model, and otherwise an `Averager`, which cannot diverge.
         hidden: The widths of a network's layers.
         network: A flax linen module, to come before those layers.
         states: How many states to draw from the box between `low` and `high`.
         samples, low, high, periodic, actions, locate, discount: As for `discretize`.
-        iterations: For a network, how many to run; by default 5 / (1 - discount). Otherwise the most; by default
-            1,000 + 30 / (1 - discount).
+        iterations: For a network, how many to run; by default 5 / (1 - discount). Otherwise the most;
+            by default 1,000 + 30 / (1 - discount).
         tol: Features have converged when no value changes by more than this fraction of the largest.
         initial_value: The value of every state in the first backup.
         gradient_steps, batch_size, learning_rate: Those of Adam, in each iteration with a network.
@@ -116,9 +116,8 @@ def _fitted(per_action: bool, transitions: Any, env: Env | MDP, **given: Any) ->
     count = env.action_space.n if region is None else region.num_actions  # type: ignore[union-attr]
     regression = _regression(env, source, count if per_action else 1, given)
     linear, dtype = not isinstance(regression, Descent), float if env.mdp is None else env.mdp.dtype
-    discount = checked_discount(given["discount"], env).astype(
-        dtype if precision.is_eager() else precision.allowed(dtype)
-    )
+    discount = checked_discount(given["discount"], env)
+    discount = precision.cast(precision.namespace(discount), discount, dtype)
     tol, first = (as_array(given[name], name) * 1.0 for name in ("tol", "initial_value"))
     Checks().require(tol >= 0, (), "tol is {}, but it must be 0 or more", tol)
     Checks().require(abs(first) < math.inf, (), "initial_value is {}, which is not finite", first)
@@ -127,15 +126,17 @@ def _fitted(per_action: bool, transitions: Any, env: Env | MDP, **given: Any) ->
     ranks = declared_ranks(task)
     parameters, table, residual, steps, status = precision.call(lambda x: spread(iterate, (x,), ranks), task)
 
-    estimate = Estimate(parameters, regression, status.ndim)
+    estimate = Estimate(parameters, regression)
     policy: Scoring
-    if isinstance(source, Exact) and not per_action:
+    if isinstance(source, Exact):
         policy = BestInTable(interface, table, sign)
     elif isinstance(source, Simulated) and not per_action:
         policy = Lookahead(interface, estimate, source.region, discount, source.samples)
     else:
         policy = BestFitted(interface, estimate, None if region is None else region.actions, region, sign)
-    return delivered(Fit(residual, policy, steps, status), given["throw"])
+    return delivered(
+        Fit(residual, policy, sign * parameters if linear else None, steps, status), given["throw"]
+    )
 
 
 def _iterations(given: int | None, discount: Any, linear: bool) -> Any:

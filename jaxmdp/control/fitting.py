@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -9,10 +10,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxmdp import randomness
+from jaxmdp import bellman, randomness
 from jaxmdp.control.backups import Exact, Recorded, Simulated, sign_of
 from jaxmdp.control.region import Region, Scoring
-from jaxmdp.control.regression import Regression
+from jaxmdp.control.regression import Regression, Trained
 from jaxmdp.control.status import Outcome, Status
 from jaxmdp.distributions import masked, over_actions
 from jaxmdp.policies import Interface
@@ -27,9 +28,8 @@ _OVERSHOOT = 4.0
 class Estimate:
     """A fitted function, of rewards to maximise."""
 
-    parameters: Any
+    parameters: Any = leaf(2)
     regression: Regression = static()
-    batch_rank: int = static(default=0)
 
     def __call__(self, observations: Array) -> Float[Array, "n columns"]:
         return self.regression.predict(self.parameters, self.regression.inputs(observations))
@@ -84,11 +84,10 @@ class Lookahead(Scoring):
         return sign_of(self.region.env)
 
     def scores(self, observation: Array) -> Float[Array, " a"]:
-        point, bits = (
-            self.region.locate(observation).astype(float),
-            randomness.Stream(jnp.zeros(2, jnp.uint32), 0),
+        point = self.region.locate(observation).astype(float)
+        step = self.region.outcomes(
+            point, randomness.Stream(jnp.zeros(2, jnp.uint32), 0).bits(self.samples, 2)
         )
-        step = self.region.outcomes(point, bits.bits(self.samples, 2))
         later = self.estimate(jax.vmap(self.region.observation)(step.state.reshape(-1, len(point))))
         later = jnp.where(step.terminated, 0, later.reshape(step.reward.shape))
         return (self.sign * step.reward + self.discount * later).mean(1)
@@ -99,12 +98,14 @@ class Fit(Outcome):
     """The result of fitted iteration. One that diverged holds NaN in place of its estimate.
 
     Attributes:
-        residual: The root mean square gap between the fitted values and their backups, where they were fitted.
-        status: A `Status`.
+        residual: The root mean square gap between the fitted values and their backups.
+        weights: Those of the features, in the environment's own sign, or None for a network.
+        status: A `Status`. A network has converged if it ran all its iterations without diverging.
     """
 
     residual: Float[Array, "*batch"] = leaf(0)
     policy: Scoring = leaf(0)
+    weights: Float[Array, "*batch features columns"] | None = leaf(2)
     iterations: Int[Array, "*batch"] = leaf(0)
     status: Int[Array, "*batch"] = leaf(0)
 
@@ -128,7 +129,7 @@ class Task:
 
 
 def iterate(task: Task) -> tuple[Any, ...]:
-    """The parameters, the Q-values where they were fitted, the residual, the iterations and the status."""
+    """The parameters, a finite model's Q-values, the residual, the iterations and the status."""
     regression, discount, random = task.regression, task.discount, randomness.Stream(task.seed, 0)
     data = task.source.backups(discount, random)
     inputs, following = regression.inputs(data.observations), regression.inputs(data.following)
@@ -164,14 +165,16 @@ def iterate(task: Task) -> tuple[Any, ...]:
     bound = (data.largest + abs(task.initial_value)).astype(discount.dtype)
     start = (jnp.int32(0), jnp.int32(RUNNING), parameters, q, targets, bound)
     count, status, parameters, q, targets, _ = lax.while_loop(lambda x: x[1] == RUNNING, step, start)
-    errors = counted * (regression.predict(parameters, inputs) - targets)
-    residual = jnp.sqrt((errors**2).sum() / counted.sum())
+    fitted = regression.predict(parameters, inputs)
+    residual, table = jnp.sqrt((counted * (fitted - targets) ** 2).sum() / counted.sum()), None
     if isinstance(task.source, Exact):
         mdp = task.source.mdp
-        q = jnp.where(mdp.terminal[:, None], sign_of(mdp) * mdp.terminal_value[:, None], q)  # type: ignore[arg-type]
+        ended = bellman.sign(mdp) * mdp.terminal_value[:, None]
+        table = jnp.where(mdp.terminal[:, None], ended, masked(fitted, data.known) if task.per_action else q)
+    if isinstance(parameters, Trained):
+        parameters = dataclasses.replace(parameters, adam=None)
 
     def spoiled(array: Array) -> Array:
-        inexact = jnp.issubdtype(array.dtype, jnp.inexact)
-        return jnp.where(status == Status.DIVERGED.value, jnp.nan, array) if inexact else array
+        return jnp.where(status == Status.DIVERGED.value, jnp.nan, array)
 
-    return *jax.tree.map(spoiled, (parameters, q)), residual, count, status
+    return *jax.tree.map(spoiled, (parameters, table)), residual, count, status

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxmdp.control.backward import Proposal, backward, curvature_scale, expansion, zero_gains
+from jaxmdp.control.backward import Proposal, backward, curvature_scale, expansion, first_guess, zero_gains
 from jaxmdp.control.optimizer import Optimizer, Seed, tolerance
 from jaxmdp.control.problem import (
     Controls,
@@ -68,7 +68,7 @@ class ILQR(Optimizer):
         require_numbers(self, "tol", low=0)
 
     def improve(self, problem: Problem, seed: Seed, budget: Int[Array, ""]) -> Trajectory:
-        first = _path(problem, *problem.guess())
+        first = _path(problem, *first_guess(problem))
         tol, rounding = tolerance(self.tol, first.cost.dtype), float(jnp.finfo(first.cost.dtype).eps) ** 0.5
 
         def iterate(search: _Search) -> _Search:

@@ -18,7 +18,6 @@ from jaxmdp.control.matrices import symmetric
 from jaxmdp.control.status import NotStabilizableError, Outcome, Status, delivered, first_failure, located
 from jaxmdp.model.checks import as_array
 from jaxmdp.parallel import map_members, vectorize_members
-from jaxmdp.parallel.fusing import fused_scan
 from jaxmdp.pytrees import leaf, pytree, static
 from jaxmdp.solvers.derivatives import derivative, differentiable
 from jaxmdp.solvers.solution import first_that_holds
@@ -133,7 +132,7 @@ def _finite(model: LinearModel) -> Regulator:
 
     last, zero = symmetric(model.terminal_cost), jnp.zeros_like(model.discount)
     times = jnp.arange(model.horizon, dtype=jnp.int32)  # type: ignore[arg-type]
-    gain, *costs, concave = fused_scan(step, (last, zero), times, reverse=True)[1]
+    gain, *costs, concave = lax.scan(step, (last, zero), times, reverse=True)[1]
     costs = [jnp.concatenate([x, end[None]]) for x, end in zip(costs, (last, zero, zero), strict=True)]
     status = first_that_holds(
         (~model.valid, Status.INVALID),

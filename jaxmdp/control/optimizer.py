@@ -26,7 +26,7 @@ Seed = UInt32[Array, " 2"]
 
 @pytree
 class Optimizer:
-    """A way to improve a guess at the controls. A subclass has a field `max_iterations`, and gives `improve`."""
+    """A way to improve a guess at the controls. A subclass gives `improve` and `max_iterations`."""
 
     # Whether a result has gains, and how many iterations a warm start gets by default.
     has_gains: ClassVar[bool] = True

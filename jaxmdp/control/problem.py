@@ -120,9 +120,6 @@ class Problem:
         reached, applied = fused_scan(advance, self.start, planned)[1]
         return jnp.concatenate([self.start[None], reached]), applied
 
-    def guess(self) -> tuple[States, Controls]:
-        return self.rollout(self.clip(self.controls), self.states, self.gains)
-
     @property
     def reach(self) -> Float[Array, " m"]:
         """The size of a large control: half its range, or 1 if that is infinite."""

@@ -6,6 +6,7 @@ closure with the same operations shares the compiled code.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -41,13 +42,12 @@ class Program:
     operations: _Operations = static()
 
     def __call__(self, *arguments: Array) -> Array:
-        jaxpr = self.operations.jaxpr
+        traced = self.operations.jaxpr
         # It may have been traced at another precision, and then keeps that.
-        cast = [
-            jnp.asarray(x, y.aval.dtype)
-            for x, y in zip(arguments, jaxpr.invars[-len(arguments) :], strict=True)
+        pairs = zip((*self.constants, *arguments), traced.in_avals, strict=True)
+        return jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *(jnp.asarray(x, y.dtype) for x, y in pairs))[
+            0
         ]
-        return jax.core.eval_jaxpr(jaxpr, self.constants, *cast)[0]
 
 
 def shaped(result: Any, shape: tuple[int, ...] | None, name: str) -> Array:
@@ -71,12 +71,14 @@ def traced(
     def checked(*arguments: Array) -> Array:
         return shaped(function(*arguments), shape, name).astype(arguments[0].dtype)
 
+    shapes = [
+        jax.ShapeDtypeStruct((n,), dtype if precision.is_eager() else precision.allowed(dtype)) for n in sizes
+    ]
     with jax.enable_x64(precision.is_eager() or jax.enable_x64.value):
-        found = jax.make_jaxpr(checked)(
-            *(jax.ShapeDtypeStruct((n,), precision.allowed(dtype)) for n in sizes)
-        )
-    origin = getattr(function, "__code__", type(function))
-    return Program(list(found.consts), _Operations(found.jaxpr, origin))
+        found = jax.make_jaxpr(checked)(*shapes)
+        # Traced again with the constants as arguments, so that the static part holds none of them.
+        bare = jax.make_jaxpr(functools.partial(jax.core.eval_jaxpr, found.jaxpr))(found.consts, *shapes)
+    return Program(list(found.consts), _Operations(bare, getattr(function, "__code__", type(function))))
 
 
 def _described(node: Any) -> Hashable:

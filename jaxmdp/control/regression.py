@@ -16,11 +16,12 @@ from jaxmdp import randomness
 from jaxmdp.control.grid import Grid
 from jaxmdp.learners.features import Active, Features
 from jaxmdp.learners.moments import Moments
-from jaxmdp.learners.networks import Network, encode, first_moments
+from jaxmdp.learners.networks import Flat, Network, encode, first_moments
 from jaxmdp.learners.weights import values
 from jaxmdp.model.checks import require_memory
 from jaxmdp.parallel.loops import gather
 from jaxmdp.parallel.reductions import total
+from jaxmdp.pytrees import leaf, pytree
 from jaxmdp.spaces import Space
 
 Columns = Float[Array, "n columns"]
@@ -60,7 +61,7 @@ class LeastSquares:
         return zeros, lambda _, targets, *__: jnp.einsum("cfn,nc->fc", inverses, targets, precision="highest")
 
     def _iterative(self, inputs: Active, counted: Columns, zeros: Array) -> Fitter:
-        """A few conjugate-gradient steps from the last weights, since the normal matrix would be too large."""
+        """A few conjugate-gradient steps from the last weights, since the normal matrix is too large."""
         rows: Any = inputs.rows
         # One-hot features are solved by the preconditioner alone.
         steps, ridge = (1, 0.0) if rows.shape[1] == 1 else (_CONJUGATE_STEPS, _RIDGE)
@@ -121,6 +122,17 @@ class Averager:
         return zeros, fit
 
 
+@pytree
+class Trained:
+    """A network's parameters, the statistics of its inputs and outputs, and while it trains, Adam's state."""
+
+    moments: Moments | None
+    adam: Any
+    flat: Flat = leaf(1)
+    shift: Float[Array, "*batch"] = leaf(0)
+    scale: Float[Array, "*batch"] = leaf(0)
+
+
 @dataclasses.dataclass(frozen=True)
 class Descent:
     """A network, fitted by `steps` steps of Adam, on standardised inputs and targets."""
@@ -133,9 +145,9 @@ class Descent:
     def inputs(self, observations: Array) -> Array:
         return observations
 
-    def predict(self, parameters: dict[str, Any], inputs: Array) -> Columns:
-        outputs = self._outputs(parameters["flat"], parameters["moments"], inputs)
-        return parameters["shift"] + parameters["scale"] * outputs
+    def predict(self, parameters: Trained, inputs: Array) -> Columns:
+        outputs = self._outputs(parameters.flat, parameters.moments, inputs)
+        return parameters.shift + parameters.scale * outputs
 
     def _outputs(self, flat: Array, moments: Moments | None, inputs: Array) -> Columns:
         return self.network(self.network.unflatten(flat), encode(self.network.observations, inputs, moments))
@@ -146,16 +158,15 @@ class Descent:
         moments = None if moments is None else moments.including(inputs)
         zero = jnp.zeros((), counted.dtype)
 
-        def fit(parameters: dict[str, Any], targets: Columns, random: randomness.Stream, used: Array) -> Any:
+        def fit(parameters: Trained, targets: Columns, random: randomness.Stream, used: Array) -> Any:
             shift = (counted * targets).sum() / counted.sum()
             scale = jnp.sqrt((counted * (targets - shift) ** 2).sum() / counted.sum())
             wanted = (targets - shift) / jnp.where(scale > 0, scale, 1)
             rate = (self.learning_rate * (0.01 + 0.99 * (1 - used))).astype(flat.dtype)
 
             def loss(flat: Array, batch: Array) -> Array:
-                errors = self._outputs(flat, moments, gather(inputs, batch)) - gather(wanted, batch).astype(
-                    flat.dtype
-                )
+                outputs = self._outputs(flat, moments, gather(inputs, batch))
+                errors = outputs - gather(wanted, batch).astype(flat.dtype)
                 return (gather(counted, batch).astype(flat.dtype) * errors**2).mean()
 
             def descend(carry: tuple[Array, Any], batch: Array) -> tuple[Any, None]:
@@ -163,10 +174,10 @@ class Descent:
                 return (carry[0] - rate * step, state), None
 
             batches = random.below(jnp.int32(len(inputs)), self.steps, self.batch_size)
-            fitted, state = lax.scan(descend, (parameters["flat"], parameters["adam"]), batches)[0]
-            return parameters | {"flat": fitted, "adam": state, "shift": shift, "scale": scale}
+            fitted, state = lax.scan(descend, (parameters.flat, parameters.adam), batches)[0]
+            return Trained(moments, state, fitted, shift, scale)
 
-        return {"flat": flat, "adam": adam.init(flat), "moments": moments, "shift": zero, "scale": zero}, fit
+        return Trained(moments, adam.init(flat), flat, zero, zero), fit
 
 
 Regression = LeastSquares | Averager | Descent

@@ -1,7 +1,8 @@
 """Derivatives of an optimal trajectory, from its optimality conditions.
 
 The gradient of the Lagrangian stays 0 as the problem changes, so a derivative is one linear-quadratic problem
-in the Lagrangian's Hessian, whatever the iterations that found the trajectory. Controls at a limit stay there.
+in the Lagrangian's Hessian, whatever the iterations that found the trajectory.
+Controls at a limit stay there.
 """
 
 from __future__ import annotations

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jaxmdp import randomness
-from jaxmdp.control.backward import tracking_gains
+from jaxmdp.control.backward import convex_proposal, first_guess
 from jaxmdp.control.optimizer import Optimizer, Seed, tolerance
 from jaxmdp.control.problem import Controls, Problem, Trajectory, checked_problem, from_functions
 from jaxmdp.control.status import Status
@@ -56,7 +56,7 @@ class GradientShooting(Optimizer):
         require_numbers(self, "tol", low=0)
 
     def improve(self, problem: Problem, seed: Seed, budget: Int[Array, ""]) -> Trajectory:
-        guess = problem.guess()[1]
+        guess = first_guess(problem)[1]
         tol, (to_controls, from_controls) = tolerance(self.tol, guess.dtype), _unbounded(problem)
         search = optax.lbfgs(memory_size=20)
 
@@ -96,7 +96,9 @@ class GradientShooting(Optimizer):
             lambda carry: carry[1] == RUNNING, iterate, start
         )
         states, controls = problem.rollout(problem.clip(to_controls(point)))
-        return problem.result(states, controls, tracking_gains(problem, states, controls), count - 1, status)
+        return problem.result(
+            states, controls, convex_proposal(problem, states, controls)[1], count - 1, status
+        )
 
 
 def _unbounded(problem: Problem) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
@@ -140,7 +142,7 @@ class SamplingShooting(Optimizer):
     correlation: float = leaf(0, default=0.9)
 
     has_gains: ClassVar[bool] = False
-    warm_iterations: ClassVar[int] = 5
+    warm_iterations: ClassVar[int] = 10
 
     def __post_init__(self) -> None:
         super().__post_init__()

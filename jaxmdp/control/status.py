@@ -39,7 +39,7 @@ _MESSAGES = {
     Status.PRECISION: "the problem is too ill-conditioned for this precision; try float64, or rescale it",
     Status.INVALID: "an argument is not valid; call this outside jit to see the cause",
     Status.NOT_FINITE: (
-        "a state, a cost or a derivative is not finite; try a shorter horizon, other first controls or float64"
+        "a state, a cost or a derivative is not finite; try a shorter horizon, another guess or float64"
     ),
     Status.NOT_STABILIZABLE: "(A, B) is not stabilizable, so the system cannot be stabilised",
     Status.NO_MINIMUM: "the cost has no minimum, since it is not convex in the controls; check Q, R and N",

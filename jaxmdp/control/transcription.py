@@ -142,7 +142,7 @@ class _Programme:
 def minimize(
     problem: Transcription, guesses: Any, goal: Any, limits: Any, tol: Any, budget: Any
 ) -> tuple[np.ndarray, ...]:
-    """The states, controls, cost, iterations and status that SciPy reaches from the first guess that serves."""
+    """The states, controls, cost, iterations and status found from the first guess that serves."""
     states, controls = guesses[0]
     (steps, _), size, dtype = controls.shape, states.shape[1], controls.dtype
 

@@ -23,6 +23,7 @@ def test_divergence_is_reported_and_not_returned():
     weight = 2 / 5 / (1 - 6 / 5 * 0.5)
     settled = fitted_value_iteration(TWO_STATES, features=LINE, discount=0.5)
     assert float(settled.value(0)) == pytest.approx(0.5 * 2 * weight, 1e-5)
+    assert settled.weights.item() == pytest.approx(weight, 1e-5)
 
 
 def test_slow_divergence_is_not_returned_either():
@@ -71,11 +72,17 @@ def test_quadratic_features_recover_the_cost_of_lqr():
         (fitted_value_iteration, {}),
         (fitted_q_iteration, {}),
         (fitted_q_iteration, {"features": jm.learners.features.TileCoding(), "states": 8000, "tol": 1e-4}),
-        (fitted_value_iteration, {"hidden": (64, 64), "states": 8000}),
     ],
 )
 def test_the_mountain_car(fit, options):
     assert jm.episode_returns(fit(CAR, **options).policy, CAR, KEY).mean() > -115
+
+
+@slow
+def test_a_network_swings_the_pendulum_up():
+    env = jm.envs.make("Pendulum-v1")
+    found = fitted_value_iteration(env, hidden=(32, 32), states=4000, discount=0.97)
+    assert jm.episode_returns(found.policy, env, KEY).mean() > -170
 
 
 @slow

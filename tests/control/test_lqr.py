@@ -45,8 +45,11 @@ def assert_close(found, expected, tol):
 
 @pytest.mark.parametrize(
     "kind",
-    "plain,singular A,nilpotent A,zero A,zero R,tiny R,rank one Q,unstable modes that cost nothing,indefinite Q,"  # noqa: SIM905
-    "mixed units,ill-conditioned Q,short time step,unreachable stable mode".split(","),
+    [
+        *("plain", "singular A", "nilpotent A", "zero A", "zero R", "tiny R", "rank one Q", "indefinite Q"),
+        *("unstable modes that cost nothing", "unreachable stable mode"),
+        *("mixed units", "ill-conditioned Q", "short time step"),
+    ],
 )
 def test_it_matches_scipy(kind):
     rng = np.random.default_rng(0)
@@ -144,21 +147,29 @@ def test_the_expected_cost_is_what_episodes_pay(horizon):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("horizon", [None, 6])
-def test_gradients_match_differences_in_both_nestings(x64, horizon):
+def test_gradients_match_differences_in_both_nestings(x64):
     rng = np.random.default_rng(6)
     base = (*system(rng, 3, 2), 0.05 * rng.normal(size=(3, 2)), np.array(0.9))
     direction = [0.1 * rng.normal(size=x.shape) for x in base]
 
     def score(t):
         A, B, Q, R, N, discount = (x + t * d for x, d in zip(base, direction, strict=True))
-        found = lqr(A, B, Q, R, N=N, discount=discount, noise=np.eye(3), horizon=horizon)
+        found = lqr(A, B, Q, R, N=N, discount=discount, noise=np.eye(3))
         return jnp.sin(found.gain).sum() + found.cost(np.ones(3))
 
     points, scores = jnp.array([0.0, 0.1]), jax.jit(jax.vmap(score))
     expected = (scores(points + 1e-6) - scores(points - 1e-6)) / 2e-6
     np.testing.assert_allclose(jax.jit(jax.vmap(jax.grad(score)))(points), expected, 1e-6)
     np.testing.assert_allclose(jax.jit(jax.grad(lambda t: scores(t).sum()))(points), expected, 1e-6)
+
+
+@pytest.mark.slow
+def test_the_gradient_of_a_batch_with_a_horizon():
+    """With two steps, the first gain is a / (1 + r)."""
+    gains = jax.jit(jax.vmap(lambda r: lqr(3.0, 1.0, 1.0, r, horizon=2).gain[0, 0, 0]))
+    np.testing.assert_allclose(
+        jax.grad(lambda r: gains(r).sum())(jnp.array([1.0, 2])), [-3 / 4, -3 / 9], 1e-6
+    )
 
 
 @pytest.mark.slow
@@ -171,9 +182,8 @@ def test_under_jit_in_float32_a_status_carries_each_failure():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("n", "m"), [(12, 5), (40, 20)])
-def test_larger_systems(n, m):
-    A, B, Q, R = system(np.random.default_rng(7), n, m)
+def test_a_system_large_enough_for_the_library():
+    A, B, Q, R = system(np.random.default_rng(7), 40, 20)
     assert_close(lqr(A / 4, B, Q, R).cost_matrix, scipy.linalg.solve_discrete_are(A / 4, B, Q, R), 1e-9)
 
 

@@ -84,7 +84,10 @@ def test_a_batch_of_regulators_balances_the_cart_pole(horizon):
 
 @slow
 def test_restarts_find_a_better_swing():
-    assert control.optimize(PENDULUM, restarts=4).cost < 0.95 * control.optimize(PENDULUM).cost
+    rods = PENDULUM.replace(start=PENDULUM.start + np.random.default_rng(0).uniform(-0.5, 0.5, (8, 2)))
+    ratio = control.optimize(rods, restarts=2).cost / control.optimize(rods).cost
+    assert ratio.min() < 0.9
+    assert ratio.max() <= 1 + 1e-9
 
 
 @slow

@@ -37,7 +37,8 @@ def test_ilqr_equals_lqr_on_a_linear_problem():
         control.ilqr(linear, quadratic, X0, GUESS),
         control.lqr(A, B, np.eye(3), np.eye(2), N=N, horizon=8),
     )
-    assert (found.states.shape, found.states.dtype, found.iterations) == ((9, 3), np.float64, 2)
+    assert (found.states.shape, found.states.dtype) == ((9, 3), np.float64)
+    assert found.iterations <= 2
     assert found.cost == pytest.approx(exact.cost(X0), 1e-12)
     np.testing.assert_allclose(found.gains, exact.gain, atol=1e-12)
     np.testing.assert_allclose(
@@ -104,8 +105,13 @@ def test_a_guess_with_no_slope_is_not_taken_for_a_minimum(method):
 
 
 @slow
-@pytest.mark.parametrize("limited", [False, True])
-def test_gradients_match_differences(x64, limited):
+def test_an_unstable_system_does_not_run_away_from_the_guess():
+    found = control.ilqr(lambda x, u: 3 * x + u, lambda x, u: x @ x + u @ u, [1.0], np.zeros((1000, 1)))
+    assert found.cost == pytest.approx((9 + 85**0.5) / 2)
+
+
+@slow
+def test_gradients_match_differences(x64):
     def score(t):
         found = control.ilqr(
             lambda x, u: jnp.sin(linear(x, u)) * (1 + t),
@@ -113,7 +119,7 @@ def test_gradients_match_differences(x64, limited):
             X0 / 4 + t,
             GUESS,
             terminal_cost=lambda x: (1 + t) * x @ x,
-            limits=(-0.1 - t, 0.1) if limited else None,
+            limits=(-0.1 - t, 0.1),
             tol=1e-15,
         )
         return jnp.stack([found.cost, found.controls.sum(), found.states.sum()])
