@@ -32,10 +32,14 @@ class Expansion(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    """The change `steps[t] - gains[t] @ dx`, and the fall in cost that the model expects of it."""
+    """The change `steps[t] - gains[t] @ dx`, and the fall in cost that the model expects of it.
+
+    `costates[t]` is the slope of the cost to go after step t.
+    """
 
     steps: Controls
     gains: Gains
+    costates: Float[Array, "t n"]
     expected: Float[Array, ""]
     convex: Bool[Array, ""]
 
@@ -47,18 +51,26 @@ def joined(function: Callable[[Array, Array], Array], size: int) -> Callable[[Ar
 
 def second_order(function: Callable[[Array], Array], point: Array) -> tuple[Array, Array]:
     """The gradient and the Hessian."""
-    return jax.jacfwd(lambda z: (jax.jacfwd(function)(z),) * 2, has_aux=True)(point)[::-1]
+    return jax.jacfwd(lambda z: (jax.grad(function)(z),) * 2, has_aux=True)(point)[::-1]
 
 
 def expansion(problem: Problem, states: States, controls: Controls) -> Expansion:
     size = len(problem.start)
 
-    def stage(_: Any, point: Array) -> tuple[Any, Any]:
-        jacobian = jax.jacfwd(joined(problem.step, size))(point)
-        return (), (jacobian, *second_order(joined(problem.cost, size), point))
+    def stage(point: Array) -> tuple[Array, Array, Array]:
+        return jax.jacfwd(joined(problem.step, size))(point), *second_order(joined(problem.cost, size), point)
 
-    stages = jax.vmap(stage)((), jnp.hstack([states[:-1], controls]))[1]
-    return Expansion(*stages, *second_order(problem.terminal_cost, states[-1]))
+    jacobians, gradients, hessians = jax.vmap(stage)(jnp.hstack([states[:-1], controls]))
+    return Expansion(jacobians, gradients, hessians, *second_order(problem.terminal_cost, states[-1]))
+
+
+def bending(problem: Problem, states: States, controls: Controls, costates: Array) -> Float[Array, "t z z"]:
+    """What the curvature of the dynamics adds to the Hessian of each stage."""
+
+    def valued(point: Array, costate: Array) -> Array:
+        return (costate * joined(problem.step, len(costate))(point)).sum()
+
+    return jax.vmap(jax.hessian(valued))(jnp.hstack([states[:-1], controls]), costates)
 
 
 def curvature_scale(model: Expansion) -> Float[Array, ""]:
@@ -89,11 +101,12 @@ def backward(problem: Problem, model: Expansion, controls: Controls, damping: Ar
         slope = gradient[:size] + product(cross.T, change)
         curvature = symmetric(hessian[:size, :size] - product(cross.T, gain))
         expected -= (change * (pull + product(own, change) / 2)).sum()
-        return (slope, curvature, expected, convex & positive), (change, gain)
+        return (slope, curvature, expected, convex & positive), (change, gain, carry[0])
 
     last = (model.last_gradient, model.last_hessian, jnp.zeros((), controls.dtype), jnp.bool(True))
-    (_, _, expected, convex), found = fused_scan(step, last, (*model[:3], controls), reverse=True)
-    return Proposal(*found, expected, convex)
+    stages = (*model[:3], controls)
+    (_, _, expected, convex), (steps, gains, costates) = fused_scan(step, last, stages, reverse=True)
+    return Proposal(steps, gains, costates, expected, convex)
 
 
 def convex_proposal(problem: Problem, states: States, controls: Controls) -> tuple[Controls, Gains]:

@@ -72,9 +72,9 @@ def regulator(system: System, *, horizon: int | None = None, discount: float = 1
     A, B, Q, R, N, last, miss = precision.call(lambda x: vectorize(_linearized, (x,), ranks), system)
     cause = "the goal is not a state of least cost that rests with no control, but off by {}; use optimize"
     Checks().require(miss <= 1e-5, (), cause, miss)
-    ending = {} if horizon is None else {"terminal_cost": last, "time_varying": False}
+    ending: Any = {} if horizon is None else {"terminal_cost": last, "time_varying": False}
     gain = lqr(A, B, Q, R, N=N, horizon=horizon, discount=discount, **ending).gain
-    rest = np.zeros(system.num_controls, gain.dtype)
+    rest: Any = np.zeros(system.num_controls, gain.dtype)
     if horizon is None:
         return Feedback(gain, system.goal, rest, system.low, system.high)
     stages = np.zeros((gain.shape[-3], 1), gain.dtype)
@@ -154,7 +154,7 @@ class RecedingHorizon(Policy):
 def _act(policy: RecedingHorizon, plan: Plan, seed: Array, start: Array) -> tuple[Array, Plan]:
     dtype, problem = plan.controls.dtype, policy.problem
     low, high = (None if x is None else x.astype(dtype) for x in (problem.low, problem.high))
-    known = {"states": plan.states, "controls": plan.controls, "gains": plan.gains, "warm": plan.warm}
+    known: Any = {"states": plan.states, "controls": plan.controls, "gains": plan.gains, "warm": plan.warm}
     problem = dataclasses.replace(problem, start=start.astype(dtype), low=low, high=high, **known)
     budget = jnp.where(plan.warm, policy.iterations, policy.method.max_iterations).astype(jnp.int32)  # type: ignore[attr-defined]
     found = improve_all(policy.method, problem, seed, budget)

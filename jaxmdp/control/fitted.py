@@ -166,7 +166,7 @@ def _averager(space: Box, source: Simulated | Recorded, columns: int, given: dic
     else:
         if precision.is_traced(source) and (given["low"] is None or given["high"] is None):
             raise ValueError("traced transitions need low and high, or features, or a network")
-        seen, count = source.observations.reshape(-1, space.size), len(source.actions) / columns
+        seen, count = source.observations.reshape(-1, space.size), len(source.actions) // columns
         low = np.broadcast_to(seen.min(0) if given["low"] is None else given["low"], space.size).astype(float)
         high = np.broadcast_to(seen.max(0) if given["high"] is None else given["high"], space.size).astype(
             float

@@ -9,7 +9,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxmdp.control.backward import Proposal, backward, curvature_scale, expansion, first_guess, zero_gains
+from jaxmdp.control.backward import (
+    Expansion,
+    Proposal,
+    backward,
+    bending,
+    curvature_scale,
+    expansion,
+    first_guess,
+    zero_gains,
+)
 from jaxmdp.control.optimizer import Optimizer, Seed, tolerance
 from jaxmdp.control.problem import (
     Controls,
@@ -22,6 +31,7 @@ from jaxmdp.control.problem import (
 )
 from jaxmdp.control.status import Status
 from jaxmdp.envs.env import where
+from jaxmdp.parallel import when
 from jaxmdp.pytrees import leaf, pytree, static
 from jaxmdp.settings import require_numbers
 from jaxmdp.solvers.solution import RUNNING, first_that_holds
@@ -31,6 +41,8 @@ _LEAST_DAMPING, _MOST_DAMPING = 1e-6, 1e12
 _SHORTEST_STEP = 2.0**-7
 # The share of the expected fall in cost that a step must deliver.
 _SUFFICIENT = 0.1
+# After this many iterations, the model includes the curvature of the dynamics.
+_FIRST_ORDER = 150
 
 
 class _Path(NamedTuple):
@@ -45,6 +57,7 @@ class _Path(NamedTuple):
 class _Search(NamedTuple):
     path: _Path
     gains: Gains
+    costates: Float[Array, "t n"]
     damping: Float[Array, ""]
     moved: Bool[Array, ""]
     iterations: Int[Array, ""]
@@ -73,7 +86,7 @@ class ILQR(Optimizer):
 
         def iterate(search: _Search) -> _Search:
             path, damping = search.path, search.damping
-            model = expansion(problem, path.states, path.controls)
+            model = _model(problem, search)
             scale = curvature_scale(model)
             proposal = backward(problem, model, path.controls, damping * scale)
             usable = proposal.convex & jnp.isfinite(proposal.expected)
@@ -96,16 +109,32 @@ class ILQR(Optimizer):
                 (search.iterations + 1 >= budget, Status.MAX_ITERATIONS),
             )
             damping = _next_damping(damping, length)
-            gains = jnp.where(usable, proposal.gains, search.gains)
+            gains, costates = where(
+                usable, (proposal.gains, proposal.costates), (search.gains, search.costates)
+            )
             path = where(accepted, tried, path)
-            return _Search(path, gains, damping, search.moved | accepted, search.iterations + 1, status)
+            return _Search(
+                path, gains, costates, damping, search.moved | accepted, search.iterations + 1, status
+            )
 
-        zero = jnp.zeros_like(first.cost)
-        start = _Search(first, zero_gains(problem), zero, problem.warm, jnp.int32(0), jnp.int32(RUNNING))
+        zeros = (zero_gains(problem), jnp.zeros_like(first.states[1:]), jnp.zeros_like(first.cost))
+        start = _Search(first, *zeros, problem.warm, jnp.int32(0), jnp.int32(RUNNING))
         found = lax.while_loop(lambda search: search.status == RUNNING, iterate, start)
         # Only a nudge can have raised the cost, and then the guess was a minimum.
         path = where(first.cost < found.path.cost, first, found.path)
         return problem.result(path.states, path.controls, found.gains, found.iterations, found.status)
+
+
+def _model(problem: Problem, search: _Search) -> Expansion:
+    """Linear dynamics are usually the faster model. Where they crawl, as under saturation, Newton's does not."""
+    states, controls = search.path[:2]
+    model = expansion(problem, states, controls)
+
+    def bent(hessians: Array) -> Array:
+        added = bending(problem, states, controls, search.costates)
+        return hessians + jnp.where(jnp.isfinite(added), added, 0)
+
+    return model._replace(hessians=when(search.iterations >= _FIRST_ORDER, bent, model.hessians))
 
 
 def _path(problem: Problem, states: States, controls: Controls) -> _Path:

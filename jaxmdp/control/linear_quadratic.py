@@ -114,7 +114,7 @@ def _at(stages: Array, time: Any) -> Array:
     return stages[0] if len(stages) == 1 else lax.dynamic_index_in_dim(stages, time, keepdims=False)
 
 
-def _failed_as_nan(status: Array, *fields: Array) -> list[Array]:
+def _failed_as_nan(status: Array, *fields: Array) -> Any:
     # A factor, unlike a `where`, reaches the derivative too.
     return [x * jnp.where(status == Status.CONVERGED.value, 1, jnp.nan).astype(x.dtype) for x in fields]
 
@@ -131,7 +131,7 @@ def _finite(model: LinearModel) -> Regulator:
         return (found.cost_matrix, offset), (found.gain, found.cost_matrix, offset, added, concave)
 
     last, zero = symmetric(model.terminal_cost), jnp.zeros_like(model.discount)
-    times = jnp.arange(model.horizon, dtype=jnp.int32)  # type: ignore[arg-type]
+    times = jnp.arange(model.horizon, dtype=jnp.int32)
     gain, *costs, concave = lax.scan(step, (last, zero), times, reverse=True)[1]
     costs = [jnp.concatenate([x, end[None]]) for x, end in zip(costs, (last, zero, zero), strict=True)]
     status = first_that_holds(

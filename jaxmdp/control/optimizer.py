@@ -54,15 +54,11 @@ class Optimizer:
     def tangent(self, found: Trajectory, _: None, primals: Any, changes: Any) -> dict[str, Array]:
         problem, change = primals[1], changes[1]
         ranks = declared_ranks(problem)
-        moving = _flat_like(problem, change)
+        moving = jax.tree.structure(problem).flatten_up_to(change)  # type: ignore[attr-defined]
         moving_ranks = [rank for rank, x in zip(ranks, moving, strict=True) if x is not None]
         return vectorize(
             trajectory_tangent, (found, problem, change), declared_ranks(found) + ranks + moving_ranks
         )
-
-
-def _flat_like(tree: Any, other: Any) -> list[Any]:
-    return jax.tree.structure(tree).flatten_up_to(other)
 
 
 def improve_all(optimizer: Optimizer, problem: Problem, seed: Any, budget: Any) -> Trajectory:

@@ -179,10 +179,12 @@ def checked_problem(model: Any, x0: Any, controls: Any, limits: Any) -> Problem:
     checks.require(
         abs(controls) < np.inf, ["step", "control"], "the guess is {}, which is not finite", controls
     )
-    arrays = (x0, controls, *checked_limits(limits, m, "limits", checks))
-    arrays = tuple(None if x is None else precision.cast(precision.namespace(x), x, dtype) for x in arrays)
-    problem = Problem(model(dtype, n, m) if callable(model) else model, *arrays, checks.valid)  # type: ignore[call-arg]
-    shape = (*declared_batch_shape(problem), controls.shape[-2], m + 1, n + 1)
+    x0, controls, low, high = (
+        None if x is None else precision.cast(precision.namespace(x), x, dtype)
+        for x in (x0, controls, *checked_limits(limits, m, "limits", checks))
+    )
+    problem = Problem(model(dtype, n, m) if callable(model) else model, x0, controls, low, high, checks.valid)
+    shape = (*declared_batch_shape(problem), problem.controls.shape[-2], m + 1, n + 1)
     require_memory(shape, 2 * dtype.itemsize, "Try a smaller batch or a shorter horizon.", "trajectories")
     return problem
 

@@ -78,7 +78,7 @@ def traced(
         found = jax.make_jaxpr(checked)(*shapes)
         # Traced again with the constants as arguments, so that the static part holds none of them.
         bare = jax.make_jaxpr(functools.partial(jax.core.eval_jaxpr, found.jaxpr))(found.consts, *shapes)
-    return Program(list(found.consts), _Operations(bare, getattr(function, "__code__", type(function))))
+    return Program(list(found.consts), _Operations(bare, getattr(function, "__code__", None)))
 
 
 def _described(node: Any) -> Hashable:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +33,16 @@ _CONJUGATE_STEPS = 4
 _RIDGE = 1.0
 
 
+class Regression(Protocol):
+    def inputs(self, observations: Array) -> Any:
+        """What is worked out once for each observation."""
+
+    def predict(self, parameters: Any, inputs: Any, /) -> Columns: ...
+
+    def start(self, inputs: Any, counted: Columns, random: randomness.Stream) -> tuple[Any, Fitter]:
+        """The first parameters, and the regression on the entries that are `counted` with 1, not 0."""
+
+
 @dataclasses.dataclass(frozen=True)
 class LeastSquares:
     """Values that are linear in `features`. The parameters are weights [features, columns]."""
@@ -53,7 +63,6 @@ class LeastSquares:
         return jax.vmap(values, (None, 0))(weights, inputs)
 
     def start(self, inputs: Active, counted: Columns, random: randomness.Stream) -> tuple[Array, Fitter]:
-        """Weights of 0, and the regression on the entries that are `counted` with 1, not 0."""
         zeros = jnp.zeros((self.features.size(self.space), self.columns), counted.dtype)
         if inputs.rows is not None:
             return zeros, self._iterative(inputs, counted, zeros)
@@ -178,6 +187,3 @@ class Descent:
             return Trained(moments, state, fitted, shift, scale)
 
         return Trained(moments, adam.init(flat), flat, zero, zero), fit
-
-
-Regression = LeastSquares | Averager | Descent

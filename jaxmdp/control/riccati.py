@@ -98,7 +98,9 @@ def fixed_point(stage: Stage) -> tuple[Matrix, Matrix, Int[Array, ""]]:
 
     def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         count, axes = carry[:2]
-        turned = Stage(*(product(axes.T, *x) for x in ((A, axes), (B,), (Q, axes))), R, product(axes.T, N))
+        turned = Stage(
+            product(axes.T, A, axes), product(axes.T, B), product(axes.T, Q, axes), R, product(axes.T, N)
+        )
         gain, cost, status = _newton(turned)
         status = jnp.where((count > 0) & (abs(cost).max() > dearest), Status.NOT_STABILIZABLE.value, status)
         return count + 1, axes, product(gain, axes.T), symmetric(product(axes, cost, axes.T)), status

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmdp.control.backward import expansion, joined, solve_free
+from jaxmdp.control.backward import bending, expansion, joined, solve_free
 from jaxmdp.control.matrices import product, symmetric
 from jaxmdp.control.problem import Problem, Trajectory
 from jaxmdp.solvers.derivatives import derivative
@@ -38,7 +38,7 @@ def trajectory_tangent(found: Trajectory, problem: Problem, change: Problem) -> 
     gains = jnp.zeros((*controls.shape, size), controls.dtype) if found.gains is None else found.gains
     stages = (model.jacobians, model.gradients, lax.stop_gradient(gains), free)
     first, (costates, pulls) = lax.scan(adjoint, model.last_gradient, stages, reverse=True)
-    hessians = jax.vmap(jax.hessian(hamiltonian, 1), (None, 0, 0))(problem, points, costates)
+    hessians = model.hessians + bending(problem, states, controls, costates)
 
     def conditions(problem: Problem) -> tuple[Array, ...]:
         held = jnp.zeros_like(controls)

@@ -163,7 +163,7 @@ class SamplingShooting(Optimizer):
         def colored(last: Array, fresh: Array) -> tuple[Array, Array]:
             return (memory * last + jnp.sqrt(1 - memory**2) * fresh,) * 2
 
-        def iterate(count: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        def iterate(count: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
             mean, deviation, best = carry
             white = as_normal(randomness.Stream(seed, count).uniform(steps + 1, self.samples, size)).astype(
                 dtype

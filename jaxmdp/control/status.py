@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from jax import Array
@@ -65,6 +65,7 @@ class NotStabilizableError(SolveError, ValueError):
 class Outcome:
     """What all results of this package have in common."""
 
+    __dataclass_fields__: ClassVar[dict[str, Any]]
     status: Int[Array, "*batch"]
 
     @property
@@ -72,7 +73,8 @@ class Outcome:
         return self.status == Status.CONVERGED.value
 
     def __repr__(self) -> str:
-        (name, first), kind = next(iter(vars(self).items())), type(self).__name__
+        name, kind = next(iter(self.__dataclass_fields__)), type(self).__name__
+        first = getattr(self, name)
         if precision.is_traced(self) or not hasattr(self.status, "shape"):
             return f"{kind}({name}={first!r}, ...)"
         statuses = " and ".join(Status(code).name for code in np.unique(np.asarray(self.status)))

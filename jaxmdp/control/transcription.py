@@ -154,7 +154,8 @@ def minimize(
         rows[-1] = np.where(np.isnan(goal), rows[-1], goal)
         return packed(rows, np.full(controls.shape, missing if control is None else control, float))
 
-    low, high = limit(*limits[::2], -np.inf), limit(*limits[1::2], np.inf)
+    state_low, state_high, control_low, control_high = limits
+    low, high = limit(state_low, control_low, -np.inf), limit(state_high, control_high, np.inf)
     free, count = low < high, 0
     with jax.enable_x64(True):
         for guess in guesses:

@@ -111,6 +111,15 @@ def test_an_unstable_system_does_not_run_away_from_the_guess():
 
 
 @slow
+def test_saturating_dynamics_converge():
+    rod = control.PendulumSwingUp()
+    starts = rod.start + np.random.default_rng(0).uniform(-0.5, 0.5, (16, 2))
+    found = control.ilqr(lambda x, u: rod.dynamics(x, 2 * jnp.tanh(u)), rod.cost, starts, np.zeros((100, 1)))
+    assert (np.cos(found.states[:, -1, 0]) > 0.99).all()
+    assert found.iterations.max() < 600
+
+
+@slow
 def test_gradients_match_differences(x64):
     def score(t):
         found = control.ilqr(
