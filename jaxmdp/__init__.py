@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from jaxmdp.envs import episode_returns
     from jaxmdp.formats import load, save
     from jaxmdp.learners import train
-    from jaxmdp.model import MDP, ModelError
+    from jaxmdp.model import MDP, ModelError, Rule, operators
     from jaxmdp.model.stack import stack
     from jaxmdp.policies import Policy
     from jaxmdp.solvers import (
@@ -43,6 +43,7 @@ __all__ = [
     "MDP",
     "ModelError",
     "Policy",
+    "Rule",
     "Solution",
     "SolveError",
     "Status",
@@ -57,6 +58,7 @@ __all__ = [
     "imitation",
     "learners",
     "load",
+    "operators",
     "planning",
     "policies",
     "pomdp",
@@ -78,7 +80,7 @@ __getattr__, __dir__ = on_first_use(
         "envs": ["episode_returns"],
         "formats": ["load", "save"],
         "learners": ["train"],
-        "model": ["MDP", "ModelError", "stack"],
+        "model": ["MDP", "ModelError", "Rule", "operators", "stack"],
         "policies": ["Policy"],
         "solvers": [
             "Solution",

@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 from scipy.sparse import csgraph
 
 from jaxmdp.model import MDP, Transitions
+from jaxmdp.model.implicit import with_rows
 from jaxmdp.parallel.host import callback
 from jaxmdp.solvers.undiscounted.graph import Graph
 
@@ -56,6 +57,6 @@ def ask(question: Question, chain: MDP, given: Array, *dtypes: DTypeLike) -> lis
             found = question(graph, numbers.reshape(-1, graph.states).astype(float))
             return [x.reshape(numbers.shape).astype(dtype) for x, dtype in zip(found, dtypes, strict=True)]
 
-    arguments = lax.stop_gradient((chain.transitions.without_rewards(), given.astype(chain.dtype)))
+    arguments = lax.stop_gradient((with_rows(chain.transitions.without_rewards()), given.astype(chain.dtype)))
     like: list[Any] = [jax.ShapeDtypeStruct(given.shape, dtype) for dtype in dtypes]
     return callback(answer, like, *arguments, vmap_method="broadcast_all")

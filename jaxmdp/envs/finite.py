@@ -13,7 +13,9 @@ from jaxtyping import Bool, Float, Int, UInt32
 from jaxmdp import precision, randomness
 from jaxmdp.envs.env import Env, Step
 from jaxmdp.envs.wrapper import TimeLimit
-from jaxmdp.model import MDP, Sparse
+from jaxmdp.model import MDP, Implicit, Sparse
+from jaxmdp.model.implicit import is_listable
+from jaxmdp.model.mdp import member_sample
 from jaxmdp.parallel import vectorize_members
 from jaxmdp.parallel.loops import read, read_once
 from jaxmdp.pytrees import leaf, pytree, static
@@ -33,21 +35,23 @@ class Outcomes:
         moves: Each entry's cumulative chance within its pair, beside its next state, so that one fetch from
             memory brings both. A terminal state has all its bits flipped.
         overflow: Where each pair's further entries start.
-        starts: The cumulative chance of each first state.
     """
 
     moves: Int[Array, "*batch n 2"] = leaf(2)
     rewards: Float[Array, "*batch n"] = leaf(1)
     overflow: Int[Array, "*batch pairs+1"] | None = leaf(1)
-    starts: Int[Array, "*batch s 1"] = leaf(2)
 
 
 @pytree
 class Finite(Env):
-    """The state and the observation are the index of the model's state. Build one with `from_mdp`."""
+    """The state and the observation are the index of the model's state. Build one with `from_mdp`.
+
+    Attributes:
+        starts: The cumulative chance of each first state.
+    """
 
     model: MDP
-    outcomes: Outcomes
+    starts: Int[Array, "*batch s 1"] = leaf(2)
     has_forbidden: bool = static()
 
     @property
@@ -70,12 +74,37 @@ class Finite(Env):
     def mdp(self) -> MDP:
         return self.model
 
-    def keys(self, bits: randomness.Bits) -> UInt32[Array, "*shape"]:
-        return bits[..., 0]
+    def keys(self, bits: randomness.Bits) -> Any:
+        return randomness.fast_key(bits)
 
     def reset(self, key: Any) -> Int[Array, ""]:
         count = self.model.num_states
-        return _search(self.outcomes.starts, _draw(key), jnp.int32(0), count - 1, count)
+        return _search(self.starts, _draw(key), jnp.int32(0), count - 1, count)
+
+    def step(self, key: Any, state: Int[Array, ""], action: Int[Array, ""]) -> Step:
+        mdp = jax.tree.map(jnp.asarray, self.model)
+        state, action = jnp.asarray(state, jnp.int32), jnp.asarray(action, jnp.int32)
+        reached, reward = member_sample(mdp, precision.typed_key(key), state, action)
+        reached, reward = _arrival(mdp, state, mdp.mask[state, action], reached, reward)
+        reward = jnp.where((action >= 0) & (action < mdp.num_actions), reward, jnp.nan)
+        return Step(reached, reward, mdp.terminal[reached], jnp.bool(False))
+
+    def mask(self, state: Int[Array, ""]) -> Bool[Array, " a"] | None:
+        return read(self.model.mask, state) if self.has_forbidden else None
+
+    def replace(self, **parameters: Any) -> Any:
+        """The environment of `mdp.replace(**parameters)`."""
+        return from_mdp(self.model.replace(**parameters))
+
+
+@pytree
+class _Stored(Finite):
+    """A model with rows, which a step searches with one random word."""
+
+    outcomes: Outcomes
+
+    def keys(self, bits: randomness.Bits) -> UInt32[Array, "*shape"]:
+        return bits[..., 0]
 
     def step(self, key: Any, state: Int[Array, ""], action: Int[Array, ""]) -> Step:
         outcomes, actions, width = self.outcomes, self.model.num_actions, self.model.transitions.width
@@ -91,13 +120,6 @@ class Finite(Env):
         reward = jnp.where((action >= 0) & (action < actions), read_once(outcomes.rewards, entry), jnp.nan)
         return Step(jnp.where(reached < 0, ~reached, reached), reward, reached < 0, jnp.bool(False))
 
-    def mask(self, state: Int[Array, ""]) -> Bool[Array, " a"] | None:
-        return read(self.model.mask, state) if self.has_forbidden else None
-
-    def replace(self, **parameters: Any) -> Any:
-        """The environment of `mdp.replace(**parameters)`."""
-        return from_mdp(self.model.replace(**parameters))
-
 
 def from_mdp(mdp: MDP, time_limit: int | None = None) -> Env:
     """`mdp`, or a batch, as an environment whose observation is the index of the state.
@@ -111,8 +133,16 @@ def from_mdp(mdp: MDP, time_limit: int | None = None) -> Env:
     """
     if not isinstance(mdp, MDP):
         raise TypeError(f"from_mdp takes an MDP, not {type(mdp).__name__}")
-    outcomes = jax.tree.map(jnp.asarray, vectorize_members(_outcomes, mdp))
-    env = Finite(mdp, outcomes, precision.is_traced(mdp.mask) or not np.all(np.asarray(mdp.mask)))
+    env = Finite(
+        mdp,
+        jnp.asarray(vectorize_members(_starts, mdp.initial, ranks=(1,))),
+        precision.is_traced(mdp.mask) or not np.all(np.asarray(mdp.mask)),
+    )
+    if isinstance(source := mdp.transitions, Implicit) and not source.can_sample:
+        mdp = mdp.tabulated() if is_listable(source) else source.refuse_to_sample()
+    if not isinstance(mdp.transitions, Implicit):
+        outcomes = jax.tree.map(jnp.asarray, vectorize_members(_outcomes, mdp))
+        env = _Stored(mdp, env.starts, env.has_forbidden, outcomes)
     return env if time_limit is None else TimeLimit(env, time_limit)
 
 
@@ -175,15 +205,24 @@ def _outcomes(mdp: MDP) -> Outcomes:
         entries = [jnp.concatenate(parts) for parts in zip(entries, further, strict=True)]
     pair, reached, part, reward = entries
     state = pair // actions
-    ended, allowed = mdp.terminal[state], mdp.mask.ravel()[pair]
+    reached, reward = _arrival(mdp, state, mdp.mask.ravel()[pair], reached, reward)
+    return Outcomes(
+        jnp.stack([_threshold(part, totals[pair]), jnp.where(mdp.terminal[reached], ~reached, reached)], 1),
+        reward,
+        None if extra is None else (extra.starts + pairs.size).astype(jnp.int32),
+    )
+
+
+def _arrival(mdp: MDP, state: Array, allowed: Array, reached: Array, reward: Array) -> tuple[Array, Array]:
+    """Where some transitions lead in the environment, and what they pay there."""
+    ended = mdp.terminal[state]
     reached = jnp.where(ended | ~allowed, state, reached).astype(jnp.int32)
     reward = jnp.where(allowed, reward + mdp.discount * mdp.terminal_value[reached], jnp.nan)
     # An episode that starts in a terminal state has no arrival, so its one step pays the value.
-    reward = jnp.where(ended, jnp.where(mdp.initial > 0, mdp.terminal_value, 0)[state], reward)
-    starts = _cumulative(mdp.initial)
-    return Outcomes(
-        jnp.stack([_threshold(part, totals[pair]), jnp.where(mdp.terminal[reached], ~reached, reached)], 1),
-        jnp.where(mdp.audit.valid, reward, jnp.nan),
-        None if extra is None else (extra.starts + pairs.size).astype(jnp.int32),
-        _threshold(starts, starts[-1])[:, None],
-    )
+    reward = jnp.where(ended, jnp.where(mdp.initial[state] > 0, mdp.terminal_value[state], 0), reward)
+    return reached, jnp.where(mdp.audit.valid, reward, jnp.nan)
+
+
+def _starts(initial: Float[Array, " s"]) -> Int[Array, "s 1"]:
+    sums = _cumulative(initial)
+    return _threshold(sums, sums[-1])[:, None]

@@ -15,6 +15,7 @@ from jaxmdp.envs.acting import as_policy
 from jaxmdp.envs.env import Env, where
 from jaxmdp.envs.finite import Finite
 from jaxmdp.model.checks import Checks, as_array
+from jaxmdp.model.implicit import is_listable
 from jaxmdp.parallel.batch import spread
 from jaxmdp.policies import Policy
 from jaxmdp.pytrees import declared_batch_shape, declared_ranks, pytree, static
@@ -109,7 +110,7 @@ def _surely_ends(policy: Policy, env: Env) -> bool:
     """Whether `env` is a finite model in which each state that `policy` can reach can reach an end."""
     if not isinstance(env, Finite) or not isinstance(policy, policies.Memoryless):
         return False
-    if precision.is_traced(policy, env):
+    if precision.is_traced(policy, env) or not is_listable(env.mdp.transitions.without_rewards()):
         return False
     mdp, batch = env.mdp, declared_batch_shape((policy, env))
     with jax.core.eval_context():

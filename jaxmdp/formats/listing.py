@@ -15,7 +15,7 @@ def listed(mdp: MDP, loops: Any, loop_rewards: Any) -> Entries:
 
     Each pair in `loops` [s, a], which must not be in use, also gets a move to its own state.
     """
-    own = entries_of(mdp.transitions)  # type: ignore[arg-type]
+    own = entries_of(mdp.transitions)
     used = own.spread(mdp.mask & ~mdp.terminal[:, None])
     pairs = np.flatnonzero(loops)
     rewards = own.spread(mdp.reward) if own.rewards is None else own.rewards

@@ -1,11 +1,25 @@
 """The model, its storages, and the ways to build one."""
 
+from jaxmdp.model import operators
 from jaxmdp.model.assemble import Options
 from jaxmdp.model.checks import ModelError
 from jaxmdp.model.dense import Dense
+from jaxmdp.model.implicit import Implicit
 from jaxmdp.model.mdp import MDP
+from jaxmdp.model.rule import Rule
 from jaxmdp.model.sparse import Sparse
 from jaxmdp.model.stack import stack
 from jaxmdp.model.transitions import Transitions
 
-__all__ = ["MDP", "Dense", "ModelError", "Options", "Sparse", "Transitions", "stack"]
+__all__ = [
+    "MDP",
+    "Dense",
+    "Implicit",
+    "ModelError",
+    "Options",
+    "Rule",
+    "Sparse",
+    "Transitions",
+    "operators",
+    "stack",
+]

@@ -13,6 +13,9 @@ from jaxmdp.model.checks import ROW_SUM_TOLERANCE, Checks, ModelError
 from jaxmdp.model.fields import PAIR, Audit, Fields, checked_labels, is_undiscounted
 from jaxmdp.model.layouts import Entries, Rows
 
+# The mask [*batch, s, a], and the terminal states and their values [*batch, s].
+Flags = tuple[Any, Any, Any]
+
 
 class Options(TypedDict, total=False):
     """The keywords that every constructor takes.
@@ -39,68 +42,95 @@ def assemble(layout: Rows | Entries, reward: Any, discount: Any, options: Option
 
     `reward` is [*batch, s] or [*batch, s, a], or None if the layout holds one for each transition.
     """
-    fields, labels = _read_options(layout, options)
-    checks, (*batch, states, actions) = fields.checks, layout.shape
-    mask = _member_flags(fields, options.get("mask"), np.ones((states, actions), bool), "mask")
-    terminal = _member_flags(fields, options.get("terminal"), np.zeros(states, bool), "terminal")
-    xp = precision.namespace(layout.probabilities, layout.next_states, layout.rewards, reward, mask, terminal)
-    if xp is not np:
-        layout.probabilities = xp.asarray(layout.probabilities)
-
-    terminal_value = np.zeros(states)
+    fields, labels = read_options(layout.shape, layout.probabilities.dtype, options)
+    given = (layout.probabilities, layout.next_states, layout.rewards, reward)
+    if precision.is_traced(given, options.get("mask"), options.get("terminal")):
+        layout.probabilities = jax.numpy.asarray(layout.probabilities)
+    possible: Any = np.True_
     if reward is None:
         hit = layout.rewards == fields.forbidding
         everywhere = (layout.total(hit) > 0) & (layout.total(~hit) == 0)
-        mask = mask & ~(everywhere | (layout.total(hit & (layout.probabilities > 0)) > 0))
-    else:
-        if reward.ndim == len(batch) + 1:
-            terminal_value, reward = reward, xp.broadcast_to(reward[..., None], layout.shape)
-        reward = fields.numbers(reward, 2, "R")
-        mask = fields.without_forbidden(mask, reward)
-    mask = fields.mask(mask, terminal)
-    used = mask & ~terminal[..., None]
+        possible = ~(everywhere | (layout.total(hit & (layout.probabilities > 0)) > 0))
+    by_state = reward is not None and reward.ndim == len(layout.shape) - 1
+    flags, reward = pairs_in_use(fields, reward, by_state, options, possible)
+    used = flags[0] & ~flags[1][..., None]
 
-    _normalise(layout, used, checks)
+    _normalise(layout, used, fields.checks)
     if layout.next_states is not None:
-        _check_next_states(layout, checks)
+        _check_next_states(layout, fields.checks)
     cancellation = 0.0
     if reward is None:
         reward, cancellation = _expected_reward(layout, used, fields)
     lengths = layout.total(layout.probabilities != 0)
+    audit = (lengths.max((-2, -1)).astype(np.int32), cancellation)
+    return (
+        model_fields(fields, layout.storage(lengths), reward, discount, flags, options.get("initial"), audit)
+        | labels
+    )
+
+
+def pairs_in_use(
+    fields: Fields, reward: Any, by_state: bool, options: Options, possible: Any = np.True_
+) -> tuple[Flags, Any]:
+    """The mask, the terminal states and their values; and `reward`, if there is one, for each pair."""
+    states, actions = fields.shape[-2:]
+    mask = _member_flags(fields, options.get("mask"), np.ones((states, actions), bool), "mask")
+    terminal = _member_flags(fields, options.get("terminal"), np.zeros(states, bool), "terminal")
+    terminal_value = np.zeros(states)
+    if reward is None:
+        mask = mask & possible
+    else:
+        if by_state:
+            terminal_value = reward
+            reward = precision.namespace(reward).broadcast_to(reward[..., None], fields.shape)
+        reward = fields.numbers(reward, 2, "R")
+        mask = fields.without_forbidden(mask, reward)
+    return (fields.mask(mask, terminal), terminal, terminal_value), reward
+
+
+def model_fields(
+    fields: Fields,
+    transitions: Any,
+    reward: Any,
+    discount: Any,
+    flags: Flags,
+    initial: Any,
+    audit: tuple[Any, Any],
+) -> dict[str, Any]:
+    """The fields of an `MDP` but its labels. `audit` is its row length and its cancellation."""
+    mask, terminal, terminal_value = flags
     return {
-        "transitions": layout.storage(lengths),
-        "reward": fields.reward(reward, used),
+        "transitions": transitions,
+        "reward": fields.reward(reward, mask & ~terminal[..., None]),
         "discount": fields.discount(discount),
         "mask": mask,
         "terminal": terminal,
         "terminal_value": fields.terminal_value(terminal_value, terminal),
-        "initial": fields.initial(options.get("initial"), terminal),
-        "audit": Audit(
-            checks.valid, lengths.max((-2, -1)).astype(np.int32), fields.numbers(cancellation, 0, "R")
-        ),
+        "initial": fields.initial(initial, terminal),
+        "audit": Audit(fields.checks.valid, audit[0], fields.numbers(audit[1], 0, "R")),
         "sense": fields.sense,
         "undiscounted": is_undiscounted(discount),
-        **labels,
     }
 
 
-def _read_options(layout: Rows | Entries, options: Options) -> tuple[Fields, dict[str, Any]]:
+def read_options(shape: tuple[int, ...], dtype: np.dtype, options: Options) -> tuple[Fields, dict[str, Any]]:
+    """The checks for a model of `shape` [*batch, s, a], and its labels."""
     if unknown := sorted(set(options) - set(Options.__annotations__)):
         raise TypeError(
             f"unknown option {unknown[0]!r}; the options are {', '.join(Options.__annotations__)}"
         )
     if (sense := options.get("sense", "max")) not in ("max", "min"):
         raise ModelError(f"sense must be 'max' or 'min', not {sense!r}")
-    states, actions = layout.shape[-2:]
-    if 0 in layout.shape:
-        raise ModelError(f"the model is empty: its [*batch, states, actions] are {list(layout.shape)}")
+    states, actions = shape[-2:]
+    if 0 in shape:
+        raise ModelError(f"the model is empty: its [*batch, states, actions] are {list(shape)}")
     if states * actions >= 2**31:
         raise ModelError(f"{states:,} states by {actions:,} actions is past the limit of 2**31 pairs")
     labels = {
         "state_labels": checked_labels(options.get("state_labels"), states, "state_labels"),
         "action_labels": checked_labels(options.get("action_labels"), actions, "action_labels"),
     }
-    return Fields(layout.shape, layout.probabilities.dtype, sense, Checks(*labels.values())), labels
+    return Fields(shape, dtype, sense, Checks(*labels.values())), labels
 
 
 def _member_flags(fields: Fields, given: Any, default: np.ndarray, name: str) -> Any:

@@ -28,6 +28,12 @@ def product(left: Float[Array, "... n"], right: Float[Array, "..."]) -> Float[Ar
     )
 
 
+def chosen(table: Float[Array, "s a"], actions: Int[Array, " s"]) -> Float[Array, " s"]:
+    """`table[s, actions[s]]` for each state."""
+    states, count = table.shape
+    return gather(table.ravel(), jnp.arange(states, dtype=actions.dtype) * count + actions)
+
+
 @pytree
 class Dense:
     """Implements `Transitions`.

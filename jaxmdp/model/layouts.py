@@ -14,7 +14,9 @@ import numpy as np
 from jaxmdp import precision
 from jaxmdp.model.checks import Checks, ModelError
 from jaxmdp.model.dense import Dense
+from jaxmdp.model.implicit import with_rows
 from jaxmdp.model.sparse import Overflow, Sparse
+from jaxmdp.model.transitions import Transitions
 
 # An entry in the overflow list costs about as much time as this many in a row.
 _OVERFLOW_COST = 4
@@ -156,8 +158,9 @@ def _row_width(lengths: np.ndarray) -> int:
     return max(int(np.quantile(lengths, 1 - 1 / _OVERFLOW_COST, method="higher")), 1)
 
 
-def entries_of(storage: Dense | Sparse) -> Entries:
+def entries_of(transitions: Transitions) -> Entries:
     """The nonzero entries of a concrete storage, or batch of them."""
+    storage = with_rows(transitions)
     probabilities, next_states, rewards = (
         None if array is None else np.asarray(array)
         for array in (storage.probabilities, getattr(storage, "next_states", None), storage.rewards)

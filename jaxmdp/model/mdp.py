@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Literal, Unpack
 
 import jax
@@ -14,12 +14,16 @@ from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
 from jaxmdp import precision, pytrees
 from jaxmdp.model.assemble import Options
-from jaxmdp.model.checks import Checks, ModelError, require_dense_memory
+from jaxmdp.model.checks import Checks, ModelError, require_dense_memory, require_memory
 from jaxmdp.model.fields import PAIR, Audit, Fields, checked_labels, is_undiscounted
 from jaxmdp.model.from_arrays import read_dense, read_successors
+from jaxmdp.model.from_function import read_function
 from jaxmdp.model.from_gymnasium import read_gymnasium
+from jaxmdp.model.from_operator import read_operator
 from jaxmdp.model.from_scipy import read_sparse
 from jaxmdp.model.from_table import read_table
+from jaxmdp.model.implicit import Implicit, listed
+from jaxmdp.model.operators import Structure
 from jaxmdp.model.transitions import Transitions
 from jaxmdp.parallel import vectorize_members
 from jaxmdp.pytrees import leaf, pytree, static
@@ -30,7 +34,7 @@ class MDP:
     """A finite Markov decision process, or a batch of them. Build one with a `from_...` constructor.
 
     Attributes:
-        transitions: The transition probabilities, dense or sparse.
+        transitions: The transition probabilities: dense, sparse, a function or an operator.
         reward: The expected reward, or cost, of each pair. Always finite.
         discount: In [0, 1].
         mask: True where the action is allowed.
@@ -123,6 +127,69 @@ class MDP:
         Taxi and CliffWalking, those endings lead to one more, terminal, state. Time limits are left out.
         """
         return finish(MDP(**read_gymnasium(env, discount, options)))
+
+    @staticmethod
+    def from_function(
+        step: Callable[[Any, Any, Any], tuple[Any, Any]],
+        probability: Callable[[Any, Any, Any], Any],
+        *,
+        states: int | Sequence[int],
+        actions: int | Sequence[int],
+        events: int | Sequence[int],
+        discount: Any,
+        tabulate: bool | None = None,
+        reachable: bool = False,
+        **options: Unpack[Options],
+    ) -> MDP:
+        """Build a model from a rule, written in JAX for one state, action and event.
+
+        Args:
+            step: `step(state, action, event)` returns `(next_state, reward)`.
+            probability: `probability(state, action, event)` returns the chance of the event.
+            states: A count, and then a state is an index; or a grid such as (11, 11), and then it is an
+                integer vector, numbered row-major. Likewise `actions` and `events`.
+            tabulate: Whether to store the transitions. By default, if that fits and saves time.
+            reachable: Whether to keep only the states that can be reached from `initial`. Their places in
+                the grid become their labels.
+            **options: See `Options`. `mask(state, action)` and `terminal(state)` may be functions, and
+                `initial` a point of the grid.
+
+        >>> step = lambda stock, order, demand: (jnp.clip(stock + order - demand, 0, 5), demand - order / 2)
+        >>> MDP.from_function(step, lambda *_: 1 / 3, states=6, actions=2, events=3, discount=0.9)
+        MDP(6 states, 2 actions, sparse, float64)
+        """
+        spaces = {"states": states, "actions": actions, "events": events}
+        return finish(MDP(**read_function(step, probability, spaces, discount, tabulate, reachable, options)))
+
+    @staticmethod
+    def from_operator(
+        expect: Callable[[Any], Any],
+        R: Any,
+        discount: Any,
+        *,
+        chosen: Callable[[Any, Any], Any] | None = None,
+        sample: Callable[[Any, Any, Any], Any] | None = None,
+        terms: int | None = None,
+        **options: Unpack[Options],
+    ) -> MDP:
+        """Build a model from `expect(v)[s, a] = E[v(s') | s, a]`, written in JAX, or one of `jm.operators`.
+
+        It is tried on some vectors, and refused if it is not linear, has a negative weight or a row that
+        does not sum to 1. The certificate assumes that it is an expectation on all the others too.
+
+        Args:
+            R: [s], or [..., s, a], whose leading axes are a batch that shares the operator.
+            chosen: `chosen(v, actions)[s]` is `expect(v)[s, actions[s]]`, if that can be had for less.
+            sample: `sample(key, state, action)` draws a next state, which makes the model an environment.
+            terms: The most additions behind one entry, which bounds its rounding. By default, the states.
+
+        >>> MDP.from_operator(lambda v: jnp.stack([v, jnp.roll(v, -1)], 1), [0.0, 0.0, 1.0], 0.9)
+        MDP(3 states, 2 actions, operator, float64)
+        """
+        given = {"chosen": chosen, "sample": sample, "terms": terms}
+        structure = expect if isinstance(expect, Structure) else Structure(expect)
+        structure = structure._replace(**{name: x for name, x in given.items() if x is not None})  # type: ignore[arg-type]
+        return finish(MDP(**read_operator(structure, R, discount, options)))
 
     @property
     def num_states(self) -> int:
@@ -217,6 +284,16 @@ class MDP:
         require_dense_memory(shape, self.dtype.itemsize)
         return vectorize_members(_to_dense, self.transitions)
 
+    def tabulated(self) -> MDP:
+        """The same model with its transitions stored: sparse for a function, and dense for an operator."""
+        if not isinstance(source := self.transitions, Implicit):
+            return self
+        size = (*pytrees.batch_shape(source), source.listed_size)
+        require_memory(size, 3 * self.dtype.itemsize + 8, "The model works as it is, without storing them.")
+        return finish(
+            dataclasses.replace(self, transitions=precision.on_host(vectorize_members(listed, source)))
+        )
+
     def sample(
         self, key: PRNGKeyArray, state: Any, action: Any
     ) -> tuple[Int[Array, "*batch"], Float[Array, "*batch"]]:
@@ -229,13 +306,13 @@ class MDP:
             Checks().require(
                 (number >= 0) & (number < count), (), f"{name} {{}} is outside 0 to {count - 1}", number
             )
-        return vectorize_members(_sample, self, precision.typed_key(key), state, action)
+        return vectorize_members(member_sample, self, precision.typed_key(key), state, action)
 
     def __repr__(self) -> str:
         if not hasattr(self.reward, "shape"):
             return f"MDP(reward={self.reward!r}, discount={self.discount!r}, ...)"
         batch = f", batch {self.batch_shape}" if self.batch_shape else ""
-        storage = type(self.transitions).__name__.lower()
+        storage = type(self.transitions).__name__.lower().strip("_")
         return f"MDP({self.num_states} states, {self.num_actions} actions, {storage}, {self.dtype}{batch})"
 
 
@@ -243,9 +320,10 @@ def _to_dense(transitions: Transitions) -> Float[Array, "s a s"]:
     return transitions.to_dense()
 
 
-def _sample(
+def member_sample(
     mdp: MDP, key: PRNGKeyArray, state: Int[Array, ""], action: Int[Array, ""]
 ) -> tuple[Int[Array, ""], Float[Array, ""]]:
+    """`MDP.sample` of one model."""
     drawn, reward = mdp.transitions.sample(key, state, action)
     reward = mdp.reward[state, action] if reward is None else reward
     reward = jnp.where(mdp.mask[state, action], reward, jnp.nan)

@@ -12,10 +12,9 @@ from jaxtyping import Bool, Float, Int
 
 from jaxmdp import precision
 from jaxmdp.model.checks import ROW_SUM_TOLERANCE, Checks, Labels, ModelError, as_array, with_shape
-from jaxmdp.model.dense import Dense
+from jaxmdp.model.dense import Dense, chosen
 from jaxmdp.model.fields import PAIR, Audit
 from jaxmdp.model.mdp import MDP
-from jaxmdp.parallel.loops import gather
 
 PolicyArray = Int[Array, " s"] | Float[Array, "s a"]
 
@@ -74,12 +73,6 @@ def checked_table(
         )
     checks.require(mask | ~taken | terminal[..., None], pair, "the policy takes a forbidden action")
     return policy, rank, checks.valid
-
-
-def chosen(table: Float[Array, "s a"], actions: Int[Array, " s"]) -> Float[Array, " s"]:
-    """`table[s, actions[s]]` for each state."""
-    states, count = table.shape
-    return gather(table.ravel(), jnp.arange(states, dtype=actions.dtype) * count + actions)
 
 
 def follow(mdp: MDP, policy: PolicyArray, valid: Bool[Array, ""] | None = None) -> MDP:

@@ -13,6 +13,7 @@ import numpy as np
 from jaxmdp import precision, pytrees
 from jaxmdp.model.checks import ModelError, require_dense_memory
 from jaxmdp.model.dense import Dense
+from jaxmdp.model.implicit import Implicit
 from jaxmdp.model.layouts import Entries, entries_of
 from jaxmdp.model.mdp import MDP, finish, without_transitions
 from jaxmdp.model.sparse import Sparse
@@ -45,10 +46,29 @@ def stack(models: Iterable[MDP]) -> MDP:
         else None
         for name in ("state_labels", "action_labels", "undiscounted")
     }
-    members = [_with_whole_batch(precision.on_host(model)) for model in models]
+    members = [_with_whole_batch(precision.on_host(model)) for model in _stackable(models)]
     transitions = _stack_transitions(members, states, actions)
     padded = [without_transitions(_pad(member, states, actions), **shared) for member in members]
     return finish(dataclasses.replace(jax.tree.map(_stack, *padded), transitions=transitions))
+
+
+def _stackable(models: list[MDP]) -> list[MDP]:
+    """Functions or operators stack as they are if only their numbers differ. Otherwise they are stored."""
+    if not any(isinstance(model.transitions, Implicit) for model in models):
+        return models
+
+    def alike(storages: list[Any]) -> bool:
+        first = jax.tree.structure(storages[0]), list(map(np.shape, jax.tree.leaves(storages[0])))
+        return all(
+            (jax.tree.structure(x), list(map(np.shape, jax.tree.leaves(x)))) == first for x in storages
+        )
+
+    storages: list[Any] = [model.transitions for model in models]
+    if not alike(storages):
+        storages = [x.general() if isinstance(x, Implicit) else x for x in storages]
+    if not alike(storages):
+        return [model.tabulated() for model in models]
+    return [dataclasses.replace(model, transitions=x) for model, x in zip(models, storages, strict=True)]
 
 
 def _with_whole_batch(model: MDP) -> MDP:
@@ -88,6 +108,8 @@ def _stack(*arrays: Any) -> Any:
 
 def _stack_transitions(models: Sequence[MDP], states: int, actions: int) -> Dense | Sparse:
     storages: list[Any] = [model.transitions for model in models]
+    if isinstance(storages[0], Implicit):
+        return jax.tree.map(_stack, *storages)
     paying = any(storage.rewards is not None for storage in storages)
     dense = all(isinstance(storage, Dense) for storage in storages)
     plain = all(isinstance(storage, Sparse) and storage.overflow is None for storage in storages)
@@ -115,7 +137,7 @@ def _repack(models: Sequence[MDP], states: int, actions: int, paying: bool) -> S
     batch = models[0].batch_shape
     columns = []
     for number, model in enumerate(models):
-        own = entries_of(model.transitions)  # type: ignore[arg-type]
+        own = entries_of(model.transitions)
         member, state, action = np.unravel_index(own.pairs, (math.prod(batch), *own.shape[-2:]))
         pairs = ((number * math.prod(batch) + member) * states + state) * actions + action
         rewards = own.spread(model.reward) if own.rewards is None else own.rewards

@@ -46,11 +46,12 @@ def reduce_together(
 
 
 @jax.custom_jvp
-def _fused_total(x: Float[Array, "*rest n"]) -> Float[Array, "*rest"]:
-    return reduce_together([x], [0], [lax.add])[0]
+def fused_totals(*arrays: Float[Array, "*rest n"]) -> list[Float[Array, "*rest"]]:
+    """`totals` that can be differentiated."""
+    return totals(*arrays)
 
 
-_fused_total.defjvps(lambda tangent, *_: tangent.sum(-1))
+fused_totals.defjvp(lambda arrays, tangents: (fused_totals(*arrays), [x.sum(-1) for x in tangents]))
 
 
 def total(term: Callable[..., Array], *rows: Array) -> Array:
@@ -59,7 +60,7 @@ def total(term: Callable[..., Array], *rows: Array) -> Array:
     if not precision.on_cpu() and not _UNROLLED < width <= _SHORT_ROW:
         return term(*rows).sum(-1)
     if width > _UNROLLED:
-        return _fused_total(term(*rows))
+        return fused_totals(term(*rows))[0]
     return functools.reduce(lax.add, (term(*(row[..., k] for row in rows)) for k in range(width)))
 
 

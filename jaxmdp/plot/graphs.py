@@ -82,8 +82,7 @@ def graph(
 
 def _captions(mdp: MDP, taken: Bool[np.ndarray, "s a"]) -> dict[tuple[int, int], str]:
     """The label of each arrow (state, next state), with a line for each action and reward."""
-    storage: Any = mdp.transitions
-    entries = entries_of(storage)
+    entries = entries_of(mdp.transitions)
     paid = np.asarray(mdp.reward).ravel()[entries.pairs] if entries.rewards is None else entries.rewards
     kept = taken.ravel()[entries.pairs]
     states, actions = np.divmod(entries.pairs, mdp.num_actions)

@@ -8,10 +8,12 @@ import numbers
 from collections.abc import Callable
 from typing import Any, ParamSpec, Unpack
 
+import jax.scipy.special
 import numpy as np
+import scipy  # Its subpackages load on first use.
 
 from jaxmdp import precision
-from jaxmdp.model import MDP, ModelError, Options
+from jaxmdp.model import MDP, ModelError, Options, stack
 from jaxmdp.model.checks import Checks, as_array, require_memory
 
 # A number, or an array of them whose axes become the batch.
@@ -44,6 +46,31 @@ def problem(builder: Callable[P, MDP]) -> Callable[P, MDP]:
     return checked
 
 
+def member_by_member(builder: Callable[P, MDP]) -> Callable[P, MDP]:
+    """`problem`, for a builder that takes each of its `Numbers` but the discount as one float or tracer."""
+    numeric = [
+        x for x, hint in inspect.get_annotations(builder).items() if hint == "Numbers" and x != "discount"
+    ]
+    defaults = {name: inspect.signature(builder).parameters[name].default for name in [*numeric, "discount"]}
+
+    @functools.wraps(builder)
+    def batched(*arguments: P.args, **keywords: P.kwargs) -> MDP:
+        given: dict[str, Any] = defaults | keywords
+        arrays = {name: parameter(given[name], name, 0) for name in numeric}
+        batch = np.broadcast_shapes(*(x.shape for x in arrays.values()))
+
+        def within(index: tuple[int, ...]) -> MDP:
+            if len(index) < len(batch):
+                return stack(within((*index, i)) for i in range(batch[len(index)]))
+            own = {name: precision.namespace(x).broadcast_to(x, batch)[index] for name, x in arrays.items()}
+            own = {name: x if precision.is_traced(x) else float(x) for name, x in own.items()}
+            return builder(*arguments, **given | own | ({"discount": 0.0} if batch else {}))  # type: ignore[arg-type]
+
+        return within(()).replace(discount=given["discount"]) if batch else within(())
+
+    return problem(batched)
+
+
 def parameter(value: Numbers, name: str, rank: int) -> Any:
     """`value` as floats, with `rank` more axes of length 1 to broadcast against one model's array."""
     array = as_array(value, name)
@@ -56,6 +83,17 @@ def chance(value: Numbers, name: str, rank: int) -> Any:
     array = parameter(value, name, 0)
     Checks().require((array >= 0) & (array <= 1), (), f"{name} is {{}}, outside [0, 1]", array)
     return parameter(array, name, rank)
+
+
+def positive(value: Numbers, name: str, *, most: float = np.inf) -> None:
+    """Require a number above 0, and no more than `most`."""
+    wanted = "above 0" if most == np.inf else f"above 0 and at most {most:g}"
+    Checks().require((value > 0) & (value <= most), (), f"{name} is {{}}, but it must be {wanted}", value)
+
+
+def special(*values: Any) -> Any:
+    """SciPy's special functions, or JAX's if any value is traced."""
+    return jax.scipy.special if precision.is_traced(values) else scipy.special
 
 
 def chance_of_neither(first: Any, second: Any, names: str) -> Any:

@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxmdp import precision
-from jaxmdp.model import MDP, Dense
+from jaxmdp.model import MDP, Dense, Sparse
 from jaxmdp.parallel import when
 from jaxmdp.parallel.reductions import largest, totals
 from jaxmdp.pytrees import leaf, pytree
@@ -89,9 +89,10 @@ class Auto(PolicyIteration):
                 return value, q, memory
             return value, certificate.backup(mdp, value), memory
 
-        sweeping, memory = _should_sweep(state, memory, changed)
+        in_place = precision.on_cpu() and isinstance(mdp.transitions, Sparse)
+        sweeping, memory = _should_sweep(state, memory, changed, in_place)
         value = state.backed_up
-        if precision.on_cpu():
+        if in_place:
             sweeps = jnp.clip(2 * state.iterations, 2, _SWEEPS)
             value = when(sweeping, lambda v: sweep_in_place(mdp, v, sweeps, state.proof.rounding), value)
         value = when(~sweeping, lambda _: evaluate()[0], value)
@@ -104,7 +105,9 @@ def _target(state: State, changed: Scalar) -> Scalar:
     return state.evaluation_target(jnp.minimum(0.1, (3 * changed) ** 2) * min(1, 8 / state.q.shape[1]) ** 2)
 
 
-def _should_sweep(state: State, memory: _Memory, changed: Scalar) -> tuple[Bool[Array, ""], _Memory]:
+def _should_sweep(
+    state: State, memory: _Memory, changed: Scalar, in_place: bool
+) -> tuple[Bool[Array, ""], _Memory]:
     """Whether to sweep all actions instead of evaluating the greedy policy."""
     proof, states = state.proof, len(state.value)
     at_bottom = abs(state.backed_up - proof.least) <= 1e-9 * (proof.greatest - proof.least) + proof.rounding
@@ -116,7 +119,7 @@ def _should_sweep(state: State, memory: _Memory, changed: Scalar) -> tuple[Bool[
     draining = (state.iterations > 0) & (proof.span <= memory.pace) & anchored
     following = (memory.pace > 0) & (spreading | draining)
     # Evaluation costs more in a wider model, so sweeps may be slower there and still win.
-    rate = 1 - min(0.2, (10 if precision.on_cpu() else 1) / math.sqrt(states))
+    rate = 1 - min(0.2, (10 if in_place else 1) / math.sqrt(states))
     pace = jnp.where(spreading, 3 * proof.span, jnp.minimum(rate * memory.pace, 3 * proof.span))
     # Policy iteration moves a threshold by about one state a step.
     creeping = (changed > memory.changed / 4) & (changed < 0.02) & (proof.span > memory.span / 2)

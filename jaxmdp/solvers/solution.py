@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 from typing import Any, TypeVar
 
@@ -27,6 +28,7 @@ class Status(enum.IntEnum):
     UNDISCOUNTED = 5
     UNBOUNDED = 6
     NO_LIMIT = 7
+    UNLISTED = 8
 
     @property
     def message(self) -> str:
@@ -51,9 +53,22 @@ _MESSAGES = {
     ),
     Status.UNBOUNDED: "the total is unbounded; use a discount below 1, a finite horizon or solve_average",
     Status.NO_LIMIT: "the total has no limit, because gains and losses go on forever and cancel",
+    Status.UNLISTED: (
+        "the answer could not be proved without the model's graph, and its transitions are too many to list; "
+        "some policy may never end without losing, or states may differ in gain; try mdp.tabulated()"
+    ),
 }
 
 RUNNING = -1
+
+
+def without_graph(solution: Result) -> Result:
+    """A solution found without the graph. That, and not rounding, is the likely cause of a failure."""
+    unproved = solution.status == Status.PRECISION.value
+    xp = precision.namespace(solution.status)
+    return dataclasses.replace(
+        solution, status=xp.where(unproved, np.int32(Status.UNLISTED), solution.status)
+    )  # type: ignore[type-var]
 
 
 def first_that_holds(*cases: tuple[Bool[Array, ""] | bool, int | Array]) -> Int[Array, ""]:

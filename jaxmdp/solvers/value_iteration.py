@@ -7,7 +7,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxmdp import bellman
-from jaxmdp.model import MDP, Dense
+from jaxmdp.model import MDP, Sparse
 from jaxmdp.parallel import scalar_loop
 from jaxmdp.parallel.loops import read, write
 from jaxmdp.parallel.reductions import largest
@@ -57,5 +57,5 @@ def sweep_in_place(
             value, state, own + largest(jnp.where(abs(gain) > rounding / 4, gain * read(stay, state), gain))
         )
 
-    width = 2**30 if isinstance(transitions, Dense) else mdp.num_actions * transitions.width
+    width = mdp.num_actions * transitions.width if isinstance(transitions, Sparse) else 2**30
     return scalar_loop(sweeps * states, update, value - centre, width=width) + centre

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmdp import precision
-from jaxmdp.model import MDP, Dense, Sparse
+from jaxmdp.model import MDP, Dense, Implicit, Sparse
 from jaxmdp.parallel import when
 from jaxmdp.solvers.certificate import Scalar
 from jaxmdp.solvers.linear import direct
@@ -27,7 +27,8 @@ SMALL = 128
 _DIRECT_COST = 20
 _KRYLOV_COST = 200
 
-# With rows this wide a preconditioner adds little to a sweep, so the Krylov method is tried early.
+# With rows this wide a preconditioner adds little to a sweep, so the Krylov method is tried early. So it is
+# without rows, where there is no preconditioner.
 _WIDE = 16
 
 # About half of what factoring a large dense system costs.
@@ -37,7 +38,10 @@ _DENSE_KRYLOV_LIMIT = 40
 def inline_width(mdp: MDP) -> int | None:
     """The `width` for `one_kernel` of a model's backups and solves, or None if they may call a library."""
     transitions, states = mdp.transitions, mdp.num_states
-    if states > TINY or (isinstance(transitions, Sparse) and not transitions.expands_in_line):
+    in_line = (
+        transitions.expands_in_line if isinstance(transitions, Sparse) else isinstance(transitions, Dense)
+    )
+    if states > TINY or not in_line:
         return None
     return (states + 2) * max(mdp.num_actions, states + 1)
 
@@ -57,7 +61,7 @@ def solve(chain: Chain, b: Vector, target: Scalar) -> Vector:
         if dense
         else jnp.minimum(4 * len(b), 2 / (1 - chain.discount) + 50).astype(jnp.int32)
     )
-    worth = _DIRECT_COST if transitions.width >= _WIDE else _KRYLOV_COST
+    worth = _DIRECT_COST if transitions.width >= _WIDE or isinstance(transitions, Implicit) else _KRYLOV_COST
     # The last resort is to factor a dense system, and to sweep a sparse one for as long as it takes.
     tries = 1 if dense else 2
 
@@ -72,7 +76,8 @@ def solve(chain: Chain, b: Vector, target: Scalar) -> Vector:
         )
 
         def krylov(x: Vector) -> Vector:
-            precondition = preconditioner(chain) if precision.on_cpu() and not dense else lambda x: x
+            by_rows = precision.on_cpu() and isinstance(transitions, Sparse)
+            precondition = preconditioner(chain) if by_rows else lambda x: x
             return x + bicgstab(chain.apply, precondition, residual, target, limit)
 
         x = when((size > target) & ~last, krylov, x)

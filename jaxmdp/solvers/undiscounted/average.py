@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxmdp import bellman
 from jaxmdp.model import MDP
+from jaxmdp.model.implicit import is_listable
 from jaxmdp.model.policy import chosen
 from jaxmdp.parallel import if_any, map_members, vectorize_members, when, whole_batch
 from jaxmdp.parallel.reductions import largest
@@ -20,7 +21,7 @@ from jaxmdp.solvers.certificate import DEFAULT_TOL, Scalar, Scales
 from jaxmdp.solvers.derivatives import differentiable
 from jaxmdp.solvers.method import Method, bare, maximising
 from jaxmdp.solvers.request import Request, checked_request
-from jaxmdp.solvers.solution import Certified, Status, delivered, first_that_holds
+from jaxmdp.solvers.solution import Certified, Status, delivered, first_that_holds, without_graph
 from jaxmdp.solvers.undiscounted import relative
 from jaxmdp.solvers.undiscounted.gain import Gains, gains
 from jaxmdp.solvers.undiscounted.plan import Plan, restate
@@ -84,6 +85,8 @@ def _no_tangent(*_: Any) -> NoReturn:
 def _solve(mdp: MDP, request: Request) -> AverageSolution:
     """Most models have one gain, and then their graph is not needed."""
     first, unsettled = map_members(_with_one_gain, mdp, request)
+    if not is_listable(mdp.transitions.without_rewards()):
+        return without_graph(first)
 
     def by_graph() -> AverageSolution:
         plan, scales, budget = vectorize_members(_restate, mdp, request, first, unsettled)

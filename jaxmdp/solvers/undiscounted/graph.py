@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxmdp import pytrees
 from jaxmdp.model import Transitions
+from jaxmdp.model.implicit import with_rows
 from jaxmdp.model.layouts import entries_of
 from jaxmdp.parallel import on_host
 
@@ -27,7 +28,7 @@ class Graph:
     """The moves of all the members of a batch, side by side as one model of n states."""
 
     def __init__(self, transitions: Transitions, batch: tuple[int, ...]) -> None:
-        entries = entries_of(transitions)  # type: ignore[arg-type]
+        entries = entries_of(transitions.without_rewards())
         *own, self.states, self.actions = entries.shape
         count = self.states * self.actions
         moves = scipy.sparse.csr_array(
@@ -189,4 +190,4 @@ def on_graph(function: Callable[..., T], transitions: Transitions, first: T, *ot
             result = function(graph, *jax.tree.map(side_by_side, (first, *others)))
             return jax.tree.map(restored, result, first)
 
-    return on_host(run, first, transitions.without_rewards(), *others)
+    return on_host(run, first, with_rows(transitions.without_rewards()), *others)

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxmdp import bellman
-from jaxmdp.model import MDP, Sparse
+from jaxmdp.model import MDP, Dense
 from jaxmdp.parallel.loops import one_kernel
 from jaxmdp.parallel.reductions import largest
 from jaxmdp.solvers import linear
@@ -54,7 +54,7 @@ class Progress(NamedTuple):
     @staticmethod
     def first(method: Method, mdp: MDP) -> Progress:
         horizon, lead = (balanced_horizon(mdp), 1e7) if isinstance(method, PolicyIteration) else (30, 30)
-        if isinstance(mdp.transitions, Sparse) and mdp.num_states > linear.SMALL:
+        if not isinstance(mdp.transitions, Dense) and mdp.num_states > linear.SMALL:
             horizon = min(horizon, _FIRST_SPARSE_HORIZON)
         zero, numbers = jnp.int32(0), jnp.array([horizon, lead, 0, jnp.inf], mdp.dtype)
         return Progress(numbers[0], numbers[1], numbers[2], numbers[3], zero, zero, zero)

@@ -11,11 +11,12 @@ from jaxtyping import Bool, Int
 
 from jaxmdp import bellman, precision
 from jaxmdp.model import MDP
+from jaxmdp.model.implicit import is_listable
 from jaxmdp.parallel import if_any, map_members, vectorize_members
 from jaxmdp.solvers.certificate import DEFAULT_TOL, Scales
 from jaxmdp.solvers.method import maximising
 from jaxmdp.solvers.request import Request
-from jaxmdp.solvers.solution import Solution, Status, first_that_holds
+from jaxmdp.solvers.solution import Solution, Status, first_that_holds, without_graph
 from jaxmdp.solvers.undiscounted import stopping
 from jaxmdp.solvers.undiscounted.cycles import plan_total
 from jaxmdp.solvers.undiscounted.gain import gains
@@ -31,6 +32,11 @@ _SWEEPS_TO_END = 8
 def solve(mdp: MDP, request: Request) -> tuple[Solution, Bool[Array, "*batch s"]]:
     """The solution, and the states in which its policy stays forever. Other discounts get `INVALID`."""
     restated, scales, simple, budget, terminal = map_members(_survey, mdp, request)
+    if not is_listable(mdp.transitions.without_rewards()):
+        # The proof needs no graph. It fails unless every policy that never ends loses without bound.
+        answer = map_members(_solve_plan, mdp, dataclasses.replace(restated, group=None), request, None)
+        solution, resting = vectorize_members(solution_of, mdp, answer, request)
+        return without_graph(solution), resting
 
     def by_graph() -> Plan:
         plan = on_graph(plan_total, mdp.transitions, restated, scales)

@@ -1,0 +1,181 @@
+"""Read a rule: write its transitions out if that fits and pays, and otherwise check them chunk by chunk."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float, Int
+
+from jaxmdp import precision
+from jaxmdp.model.assemble import Options, assemble, model_fields, read_options
+from jaxmdp.model.checks import ROW_SUM_TOLERANCE, ModelError, as_array, available_memory, require_memory
+from jaxmdp.model.chunks import each_state
+from jaxmdp.model.function import Function
+from jaxmdp.model.grid import Grid
+from jaxmdp.model.layouts import Rows
+from jaxmdp.model.reachable import prospects, read_reachable
+from jaxmdp.model.rule import Prospect, Rule, numbers_of
+from jaxmdp.model.shared import shared_moves
+from jaxmdp.parallel import vectorize_members
+from jaxmdp.parallel.reductions import fused_totals
+
+# Up to this many transitions are always written out; more only if a row is short, since then a solve is
+# mostly spent on steps that go state by state.
+_FEW, _SHORT_ROW = 2**20, 16
+_MOST_TRACED = 2**24
+
+# At the peak of writing them out; and for each pair, in the model and in a solve.
+_BYTES_FOR_A_TRANSITION, _BYTES_FOR_A_PAIR = 96, 48
+
+# The rounding of a row's scale, and of a chance that two compilations work out differently.
+_EXTRA_TERMS = 8
+
+_TOO_LARGE = (
+    "Pass reachable=True, or give a jm.Rule to a planner in jm.planning, which visits only what it needs."
+)
+
+
+def read_function(
+    step: Callable[..., Any],
+    probability: Callable[..., Any],
+    spaces: dict[str, Any],
+    discount: Any,
+    tabulate: bool | None,
+    reachable: bool,
+    given: Options,
+) -> dict[str, Any]:
+    """The fields of `MDP.from_function`."""
+    options: Any = dict(given)
+    grids = {name: Grid.of(x, name) for name, x in spaces.items()}
+    mask = _as_function(options.pop("mask", None), "mask", grids["states"], grids["actions"])
+    terminal = _as_function(options.pop("terminal", None), "terminal", grids["states"])
+    sense = options.get("sense", "max")
+    rule = Rule.of(step, probability, **spaces, mask=mask, terminal=terminal, sense=sense)
+    options["initial"] = _numbered(options.get("initial"), rule.states)
+    if reachable:
+        if tabulate is False:
+            raise ModelError("reachable=True writes the transitions out, so tabulate cannot be False")
+        return read_reachable(rule, discount, options)
+
+    states, actions, events = shape = tuple(map(len, grids.values()))
+    if states * actions >= 2**31:
+        raise ModelError(
+            f"{states:,} states by {actions:,} actions is past the limit of 2**31 pairs. {_TOO_LARGE}"
+        )
+    require_memory(shape[:2], _BYTES_FOR_A_PAIR, _TOO_LARGE, "states and actions")
+    if tabulate is None:
+        most = available_memory() // 4 // _BYTES_FOR_A_TRANSITION if precision.is_eager() else _MOST_TRACED
+        tabulate = math.prod(shape) <= (most if events <= _SHORT_ROW else _FEW)
+    return (_tabulated if tabulate else _swept)(rule, discount, options)
+
+
+def _as_function(given: Any, name: str, *grids: Grid) -> Callable[..., Any] | None:
+    if given is None or callable(given):
+        return given
+    flags, shape = as_array(given, name), tuple(map(len, grids))
+    if flags.dtype != bool or flags.shape not in (shape, sum((x.sizes for x in grids), ())):
+        raise ModelError(
+            f"{name} is {flags.dtype} of shape {flags.shape}, but it must be a function, or booleans {shape}"
+        )
+    return lambda *points: jnp.asarray(flags).reshape(shape)[tuple(map(Grid.index, grids, points))]
+
+
+def _numbered(initial: Any, states: Grid) -> Any:
+    """`initial`, with a point of the grid as its number and a distribution over the grid as a vector."""
+    if initial is None or states.is_count:
+        return initial
+    given = as_array(initial, "initial")
+    if given.dtype.kind in "iu" and given.shape == states.shape:
+        if not precision.is_traced(given) and not states.contains(given):
+            raise ModelError(f"initial is state {states.label(given)}, outside {states}")
+        return precision.namespace(given).where(states.contains(given), states.index(given), -1)
+    return given.ravel() if given.shape == states.sizes else given
+
+
+def _tabulated(rule: Rule, discount: Any, options: Options) -> dict[str, Any]:
+    grid, shape = rule.states, (len(rule.states), len(rule.actions), len(rule.events))
+    require_memory(shape, _BYTES_FOR_A_TRANSITION, "Leave `tabulate` out, and they are worked out as needed.")
+    found = precision.on_host(vectorize_members(_every_prospect, rule))
+    if (xp := precision.namespace(found)) is np:
+        rule.require_sound(grid.point(np.arange(len(grid))), found)
+    next_state, reward, chance = found.outcomes
+    layout = Rows(
+        precision.aligned_copy(chance) if xp is np else chance,
+        xp.where(grid.contains(next_state), grid.index(next_state), -1),
+        xp.where(xp.isfinite(reward) | (chance > 0), reward, 0),
+        compress=True,
+    )
+    return assemble(layout, None, discount, options | {"mask": found.allowed, "terminal": found.ends})
+
+
+def _every_prospect(rule: Rule) -> Prospect:
+    work = len(rule.actions) * len(rule.events)
+    return each_state(lambda state: rule.prospect(rule.states.point(state)), len(rule.states), work)
+
+
+class _Survey(NamedTuple):
+    scale: Float[Array, "s a"]
+    reward: Float[Array, "s a"]
+    allowed: Bool[Array, "s a"]
+    ends: Bool[Array, " s"]
+    sound: Bool[Array, " s"]
+    cancellation: Float[Array, " s"]
+
+
+def _swept(rule: Rule, discount: Any, options: Options) -> dict[str, Any]:
+    found = precision.on_host(vectorize_members(_survey, rule))
+    fields, labels = read_options(found.reward.shape, found.reward.dtype, options)
+    concrete = not precision.is_traced(found)
+    if concrete and not found.sound.all():
+        faulty = rule.states.point(found.sound.argmin()[None])
+        rule.require_sound(faulty, prospects(rule, faulty))
+    fields.checks.require(found.sound, ("state",), "the expected reward is too large for this precision")
+    transitions = Function(rule, found.scale)
+    if concrete:
+        transitions = dataclasses.replace(transitions, shared=shared_moves(rule, found.scale > 0))
+    return (
+        model_fields(
+            fields,
+            transitions,
+            found.reward,
+            discount,
+            (fields.mask(found.allowed, found.ends), found.ends, np.zeros(len(found.ends))),
+            options.get("initial"),
+            (np.int32(len(rule.events) + _EXTRA_TERMS), found.cancellation.max()),
+        )
+        | labels
+    )
+
+
+def _survey(rule: Rule) -> _Survey:
+    """One pass over every transition, which keeps a few numbers for each pair."""
+
+    def in_state(state: Int[Array, ""]) -> _Survey:
+        point = rule.states.point(state)
+        next_state, reward, chance = jax.vmap(rule.outcomes, (None, 0))(point, numbers_of(rule.actions))
+        fine = (chance == 0) | ((chance > 0) & rule.states.contains(next_state))
+        finite = jnp.isfinite(reward)
+        chance = jnp.where(jnp.isfinite(chance), chance, 0)
+        paid = chance * jnp.where(finite, reward, 0)
+        # A fault makes the total NaN, and a reward that forbids makes the size infinite.
+        odd, forbids = (chance > 0) & ~finite, reward == rule.forbidding
+        total, mean, size = fused_totals(
+            jnp.where(fine & (~odd | forbids), chance, jnp.nan),
+            paid,
+            lax.stop_gradient(jnp.where(odd & forbids, jnp.inf, abs(paid))),
+        )
+        allowed, ends = rule.allowed(point) & (size < jnp.inf), rule.ends(point)
+        used, summed = allowed & ~ends, abs(total - 1) <= ROW_SUM_TOLERANCE
+        scale = jnp.where(used & summed, 1 / jnp.where(used & summed, total, 1), 0)
+        sound = ends | (allowed.any() & (summed | ~used).all())
+        cancellation = lax.stop_gradient(jnp.where(used, size - abs(mean), 0).max())
+        return _Survey(scale, scale * mean, allowed, ends, sound, cancellation)
+
+    return each_state(in_state, len(rule.states), len(rule.actions) * len(rule.events))

@@ -1,0 +1,184 @@
+"""Dynamics as functions of one state, action and event. Nothing here grows with the number of states."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from jaxmdp import precision
+from jaxmdp.model.checks import ROW_SUM_TOLERANCE, ModelError
+from jaxmdp.model.grid import Grid
+from jaxmdp.model.program import Program
+from jaxmdp.pytrees import pytree, static
+
+Point = Int[Array, "*point"]
+
+_MOST_OUTCOMES = 2**27
+
+
+class Outcome(NamedTuple):
+    """What an event leads to, and its chance. If that is 0, the rest may be anything."""
+
+    next_state: Int[Array, "*rest"]
+    reward: Float[Array, "*events"]
+    chance: Float[Array, "*events"]
+
+
+class Prospect(NamedTuple):
+    """All that a state offers: the `outcomes` [a, e], which actions are `allowed`, and whether it `ends`."""
+
+    outcomes: Outcome
+    allowed: Bool[Array, "*states a"]
+    ends: Bool[Array, "*states"]
+
+
+@pytree
+class Rule:
+    """The dynamics behind `MDP.from_function`, for a space too large to sweep. Build one with `Rule.of`.
+
+    Its methods take a state as a point of the grid `states`, and an action or an event by its number.
+    """
+
+    step: Program
+    probability: Program
+    mask: Program | None
+    terminal: Program | None
+    states: Grid = static()
+    actions: Grid = static()
+    events: Grid = static()
+    sense: Literal["max", "min"] = static()
+
+    @staticmethod
+    def of(
+        step: Callable[..., Any],
+        probability: Callable[..., Any],
+        *,
+        states: Any,
+        actions: Any,
+        events: Any,
+        mask: Callable[..., Any] | None = None,
+        terminal: Callable[..., Any] | None = None,
+        sense: Literal["max", "min"] = "max",
+    ) -> Rule:
+        """The arguments are those of `MDP.from_function`. The functions are traced, and not yet run."""
+        grids = Grid.of(states, "states"), Grid.of(actions, "actions"), Grid.of(events, "events")
+        if len(grids[1]) * len(grids[2]) > _MOST_OUTCOMES:
+            raise ModelError(
+                f"{len(grids[1]):,} actions by {len(grids[2]):,} events is past the limit of 2**27"
+            )
+        if sense not in ("max", "min"):
+            raise ModelError(f"sense must be 'max' or 'min', not {sense!r}")
+        points = [jax.ShapeDtypeStruct(grid.shape, np.int32) for grid in grids]
+
+        def traced(function: Any, name: str, count: int, read: Callable[[Any], Any]) -> Program:
+            if not callable(function):
+                raise TypeError(f"{name} must be a function, not {type(function).__name__}")
+            return Program.of(lambda *given: read(function(*given)), name, *points[:count])
+
+        return Rule(
+            traced(step, "step", 3, lambda found: _moved(found, grids[0])),
+            traced(probability, "probability", 3, lambda found: _one(found, "probability", "fiub")),
+            None if mask is None else traced(mask, "mask", 2, lambda found: _one(found, "mask", "b")),
+            None if terminal is None else traced(terminal, "terminal", 1, lambda x: _one(x, "terminal", "b")),
+            *grids,
+            sense,
+        )
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The widest type of the rewards and the chances, as far as JAX's setting allows when traced."""
+        widest = precision.model_dtype(self.step.results[1], self.probability.results)
+        return widest if precision.is_eager() else precision.allowed(widest)
+
+    @property
+    def forbidding(self) -> float:
+        """The reward that forbids an action."""
+        return -np.inf if self.sense == "max" else np.inf
+
+    def chance(self, state: Point, action: Int[Array, ""], event: Int[Array, ""]) -> Float[Array, ""]:
+        return self.probability(state, *self._points(action, event)).astype(self.dtype)
+
+    def outcome(self, state: Point, action: Int[Array, ""], event: Int[Array, ""]) -> Outcome:
+        next_state, reward = self.step(state, *self._points(action, event))
+        return Outcome(next_state, reward.astype(self.dtype), self.chance(state, action, event))
+
+    def outcomes(self, state: Point, action: Int[Array, ""]) -> Outcome:
+        """The outcome of each event."""
+        return jax.vmap(self.outcome, (None, None, 0))(state, action, numbers_of(self.events))
+
+    def allowed(self, state: Point) -> Bool[Array, " a"]:
+        """What the mask allows. An action is also forbidden if it may pay `forbidding`."""
+        if self.mask is None:
+            return jnp.ones(len(self.actions), bool)
+        return jax.vmap(self.mask, (None, 0))(state, self.actions.point(numbers_of(self.actions)))
+
+    def ends(self, state: Point) -> Bool[Array, ""]:
+        return jnp.bool(False) if self.terminal is None else self.terminal(state)
+
+    def prospect(self, state: Point) -> Prospect:
+        outcomes = jax.vmap(self.outcomes, (None, 0))(state, numbers_of(self.actions))
+        forbidden = ((outcomes.reward == self.forbidding) & (outcomes.chance > 0)).any(-1)
+        return Prospect(outcomes, self.allowed(state) & ~forbidden, self.ends(state))
+
+    def require_sound(self, states: Int[np.ndarray, "n *point"], found: Prospect) -> None:
+        """Raise `ModelError` at the first fault in the concrete prospects of some states."""
+        (next_state, reward, chance), allowed, ends = precision.on_host(found)
+        used = allowed & ~ends[:, None]
+        happens, total = used[..., None] & (chance > 0), chance.sum(-1, dtype=float)
+
+        def refuse(faulty: np.ndarray, cause: str, shown: Callable[[Any], Any] = str) -> None:
+            if faulty.any():
+                state, *rest = at = np.unravel_index(faulty.argmax(), faulty.shape)
+                names = [f"state {self.states.label(states[state])}"]
+                grids = (("action", self.actions), ("event", self.events))
+                names += [f"{name} {grid[i]}" for (name, grid), i in zip(grids, rest, strict=False)]
+                raise ModelError(f"{', '.join(names)}: {cause.format(shown(at))}")
+
+        refuse(~allowed.any(-1) & ~ends, "no action is allowed, and the state is not terminal")
+        cause = "the probability is {:.10g}, which is negative or NaN"
+        refuse(used[..., None] & ~(chance >= 0), cause, chance.__getitem__)
+        cause = "the probabilities of the events sum to {:.10g}, not 1"
+        refuse(used & ~(abs(total - 1) <= ROW_SUM_TOLERANCE), cause, total.__getitem__)
+        cause = f"the next state is {{}}, outside {self.states}"
+        refuse(
+            happens & ~self.states.contains(next_state), cause, lambda at: self.states.label(next_state[at])
+        )
+        cause = f"the reward is {{}}; it must be finite, or {self.forbidding:+} to forbid"
+        refuse(happens & ~np.isfinite(reward), cause, reward.__getitem__)
+
+    def _points(self, action: Int[Array, ""], event: Int[Array, ""]) -> tuple[Point, Point]:
+        return self.actions.point(jnp.asarray(action)), self.events.point(jnp.asarray(event))
+
+
+def numbers_of(grid: Grid) -> Int[Array, " n"]:
+    return jnp.arange(len(grid), dtype=jnp.int32)
+
+
+def _one(found: Any, name: str, kinds: str) -> Array:
+    array = jnp.asarray(jnp.nan if found is None else found)
+    if found is None or array.size != 1 or array.dtype.kind not in kinds:
+        wanted, given = "boolean" if kinds == "b" else "number", f"{array.dtype}{list(array.shape)}"
+        raise ModelError(f"{name} must be one {wanted}, not {None if found is None else given}")
+    return array.reshape(())
+
+
+def _moved(found: Any, states: Grid) -> tuple[Point, Array]:
+    if not isinstance(found, tuple | list) or len(found) != 2:
+        raise ModelError("step must return a pair: (next_state, reward)")
+    next_state = jnp.asarray(found[0])
+    if next_state.dtype.kind not in "iub" or next_state.size != len(states.sizes):
+        raise ModelError(
+            f"step returns a next state of type {next_state.dtype}{list(next_state.shape)}, "
+            f"but it must be integers of shape {list(states.shape)}"
+        )
+    if next_state.dtype.itemsize == 8:
+        # Narrowing must not wrap a state that is far outside back into the grid.
+        next_state = jnp.minimum(next_state, 2**31 - 1)
+        next_state = next_state if next_state.dtype.kind == "u" else jnp.maximum(next_state, -(2**31))
+    return next_state.astype(jnp.int32).reshape(states.shape), _one(found[1], "the reward of step", "fiub")
