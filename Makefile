@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint benchmark benchmark-learning
+.PHONY: demo test test-all lint benchmark benchmark-learning benchmark-functions
 
 demo: $(VENV)/has-core
 	$(BIN)/jaxmdp run configs/garnet_batch.yaml
@@ -24,6 +24,10 @@ benchmark: $(VENV)/has-benchmark
 
 benchmark-learning: $(VENV)/has-benchmark
 	$(BIN)/python experiments/benchmarks/learning.py $(WORKLOADS)
+
+benchmark-functions: $(VENV)/has-benchmark
+	$(BIN)/python -m pip install --quiet --no-deps mdpax==0.2.2
+	$(BIN)/python experiments/benchmarks/functions.py $(WORKLOADS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -121,8 +121,9 @@ def _require_expectation(checks: Checks, operator: Operator, used: Bool[Array, "
     affordable = _MOST_TRIED // (states * max(actions, operator.terms // 16))
     sets = None if affordable >= states else int(np.clip(affordable, _FEWEST_SETS, _MOST_SETS))
     trial = _Trial(
-        np.stack([x, y, _LARGE * (x - 2 * y)]).astype(operator.dtype),
-        random.integers(actions, size=states, dtype=np.int32),
+        # The third is opposite to the others, so that a maximum cannot take the same entry of each.
+        np.stack([x, y, -_LARGE * (x + 2 * y)]).astype(operator.dtype),
+        (random.permutation(states) + 1).astype(np.int32) % actions,
         sets if precision.is_eager() else _FEWEST_SETS,
     )
     bent, differs, least = precision.on_host(vectorize_members(_try, operator, trial))
@@ -155,4 +156,4 @@ def _try(operator: Operator, trial: _Trial) -> tuple[Array, Array, Array]:
         return jnp.minimum(least, operator.expect(columns.astype(operator.dtype)).min(-1))
 
     least = lax.fori_loop(0, trial.sets or states, lowest, jnp.zeros(states, operator.dtype))
-    return abs(both / _LARGE - (x - 2 * y)), differs, least
+    return abs(both / _LARGE + x + 2 * y), differs, least

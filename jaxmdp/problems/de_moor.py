@@ -11,7 +11,15 @@ from jaxtyping import Int
 
 from jaxmdp import precision
 from jaxmdp.model import MDP, ModelError
-from jaxmdp.problems.parameters import Numbers, member_by_member, positive, require_count, special
+from jaxmdp.problems.parameters import (
+    Numbers,
+    member_by_member,
+    positive,
+    require_count,
+    require_grid,
+    require_room,
+    special,
+)
 
 
 def left_after(
@@ -63,6 +71,8 @@ def de_moor(
         "max_demand": max_demand,
     }.items():
         require_count(size, name)
+    require_grid(max_order + 1, life + lead_time - 1, max_order + 1)
+    require_room(1, max_order + 1, max_demand)
     if sell not in ("newest", "oldest"):
         raise ModelError(f"sell must be 'newest' or 'oldest', not {sell!r}")
     positive(mean_demand, "mean_demand")

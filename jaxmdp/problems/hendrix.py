@@ -19,7 +19,15 @@ from jaxmdp.model.grid import Grid
 from jaxmdp.model.operators import Structure
 from jaxmdp.parallel.reductions import total
 from jaxmdp.problems.de_moor import left_after
-from jaxmdp.problems.parameters import Numbers, chance, member_by_member, positive, require_count, special
+from jaxmdp.problems.parameters import (
+    Numbers,
+    chance,
+    member_by_member,
+    positive,
+    require_count,
+    require_grid,
+    special,
+)
 
 # Demand is summed this far past the largest stock, which leaves out under 1e-30 of a mean up to the limit.
 _LARGEST_MEAN, _TAIL = 100, 250
@@ -57,7 +65,11 @@ def hendrix(
     positive(mean_b, "mean_b", most=_LARGEST_MEAN)
     chance(substitution, "substitution", 0)
     orders = (max_order_a + 1, max_order_b + 1)
-    require_memory((math.prod(orders) ** life, math.prod(orders)), 48, "Ask for a smaller problem.", "pairs")
+    require_grid(math.prod(orders), life, math.prod(orders))
+    most = max(orders)
+    require_memory(
+        (life * most, most**life, max(most ** (life - 1), life * most)), 24, "Ask for smaller orders."
+    )
     asked, met, short = _demands(life * max_order_a, life * max_order_b, mean_a, mean_b, substitution)
     # By B's stock, the demand for A and the sales of B.
     joint = asked[:, None] * met[:, None] + short[..., None] * np.eye(len(met))[:, None]

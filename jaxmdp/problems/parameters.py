@@ -122,6 +122,12 @@ def require_room(states: int, actions: int, successors: int) -> None:
     require_memory((int(states), int(actions), int(successors)), 64, "Ask for a smaller problem.")
 
 
+def require_grid(size: int, axes: int, actions: int) -> None:
+    """Refuse a grid of states, `size` on each of `axes`, that would not fit with its actions."""
+    states = min(int(size) ** min(axes, 64), 10**24)
+    require_memory((states, int(actions)), 48, "Ask for a smaller problem.", "states and actions")
+
+
 def build(
     next_states: np.ndarray, chances: Any, rewards: Any, discount: Numbers, **options: Unpack[Options]
 ) -> MDP:

@@ -6,8 +6,15 @@ import numpy as np
 
 from jaxmdp import precision
 from jaxmdp.model import MDP, operators
-from jaxmdp.model.checks import Checks, require_memory
-from jaxmdp.problems.parameters import Numbers, member_by_member, positive, require_count, special
+from jaxmdp.model.checks import Checks
+from jaxmdp.problems.parameters import (
+    Numbers,
+    member_by_member,
+    positive,
+    require_count,
+    require_grid,
+    special,
+)
 
 
 @member_by_member
@@ -39,7 +46,7 @@ def savings(
     require_count(incomes, "incomes")
     positive(volatility, "volatility")
     Checks().require(abs(persistence) < 1, (), "persistence is {}, outside (-1, 1)", persistence)
-    require_memory((wealths * incomes, wealths), 48, "Ask for smaller grids.", "pairs")
+    require_grid(wealths * incomes, 1, max(wealths, incomes // wealths))
     xp = precision.namespace(min_wealth, max_wealth, interest, risk_aversion, persistence, volatility)
 
     levels = np.linspace(-3, 3, incomes) * (incomes > 1) * volatility / xp.sqrt(1 - persistence**2)

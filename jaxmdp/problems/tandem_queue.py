@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmdp.model import MDP
-from jaxmdp.problems.parameters import Numbers, member_by_member, positive, require_count
+from jaxmdp.problems.parameters import Numbers, member_by_member, positive, require_count, require_grid
 
 
 @member_by_member
@@ -38,6 +38,7 @@ def tandem_queue(
     MDP(100 states, 4 actions, sparse, float64)
     """
     require_count(capacity, "capacity")
+    require_grid(capacity + 1, 2, 4)
     for name, rate in {"arrival_rate": arrival_rate, "slow_rate": slow_rate, "fast_rate": fast_rate}.items():
         positive(rate, name)
 

@@ -12,6 +12,14 @@ from jaxmdp.experiment.arguments import checked, parameters_of
 
 NAMES = sorted(set(problems.__all__) - {"garnet", "grid_world"})
 SMALL = {"jacks_car_rental": {"max_cars": 2, "max_move": 1}, "gambler": {"goal": 6}}
+# Their states are points of a grid, which can be too many to label.
+ON_GRIDS = {
+    "de_moor": {"max_order": 2, "max_demand": 9},
+    "hendrix": {"max_order_a": 2, "max_order_b": 1},
+    "savings": {"wealths": 4, "incomes": 3},
+    "tandem_queue": {"capacity": 2},
+}
+SMALL |= ON_GRIDS
 
 
 def defaults(name, annotation=None):
@@ -31,12 +39,14 @@ def unusual(name):
 def backup(mdp, xp=np):
     """Q-values of an arbitrary value, on which every number in the model has an effect."""
     rows, value = mdp.transitions, xp.sin(1 + np.arange(mdp.num_states))
+    if isinstance(rows, jm.model.Implicit):
+        return xp.where(mdp.mask, jm.bellman.q_values(mdp, value), 0)
     ahead = value[rows.next_states] if hasattr(rows, "next_states") else value
     q = mdp.reward + mdp.discount[..., None, None] * (rows.probabilities * ahead).sum(-1)
     return xp.where(mdp.terminal[..., None], mdp.terminal_value[..., None], xp.where(mdp.mask, q, 0))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in ON_GRIDS])
 def test_the_default_is_one_labelled_float64_model(name):
     mdp = getattr(problems, name)()
     assert (mdp.dtype, mdp.batch_shape) == (np.float64, ())
