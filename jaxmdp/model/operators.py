@@ -26,6 +26,9 @@ __all__ = ["Structure", "choice_and_shock", "factored", "post_decision"]
 
 Value = Float[Array, " s"]
 
+# Traced once for each shape, so that two models of that shape are seen to have the same code.
+_expect = jax.jit(Sparse.expect)
+
 
 class Structure(NamedTuple):
     """An operator, with the optional arguments of `MDP.from_operator` and its number of `states`."""
@@ -97,10 +100,7 @@ def post_decision(after: Any, P: Any) -> Structure:
     places = places.astype(np.int32)
 
     def ahead(value: Value) -> Float[Array, " post+1"]:
-        stored: Sparse | None = jax.tree.map(jnp.asarray, rows)
-        return jnp.pad(
-            product(jnp.asarray(P), value) if stored is None else stored.expect(value)[:, 0], (0, 1)
-        )
+        return jnp.pad(product(jnp.asarray(P), value) if rows is None else _expect(rows, value)[:, 0], (0, 1))
 
     def sample(key: PRNGKeyArray, state: Int[Array, ""], action: Int[Array, ""]) -> Int[Array, ""]:
         place = jnp.asarray(places)[state, action]

@@ -17,7 +17,7 @@ from jaxmdp.model.checks import require_memory
 from jaxmdp.model.dense import product
 from jaxmdp.model.grid import Grid
 from jaxmdp.model.operators import Structure
-from jaxmdp.parallel.reductions import total
+from jaxmdp.parallel.loops import gather
 from jaxmdp.problems.de_moor import left_after
 from jaxmdp.problems.parameters import (
     Numbers,
@@ -159,7 +159,7 @@ def _operator(
 
     def under(value: Float[Array, " s"], actions: Int[Array, " s"]) -> Float[Array, " s"]:
         def on_shelf(pair: tuple[Array, Array]) -> Array:
-            return total(jnp.multiply, jnp.asarray(cases), pair[0].T[pair[1]])
+            return (cases * gather(pair[0].T, pair[1])).sum(-1)
 
         return lax.map(on_shelf, (by_case(value), actions.reshape(len(alone), -1))).ravel()
 

@@ -181,7 +181,7 @@ def test_a_float64_model_runs_inside_a_float32_jit():
     assert solution.value.dtype == np.float32
     assert (
         abs(policy_value(case, np.ones(12, int)) - np.asarray(solution.value)).max()
-        <= solution.error_bound
+        <= float(solution.error_bound)
         < 1e-3
     )
 

@@ -173,6 +173,8 @@ def test_a_structure_is_its_matrix(make):
     structure, P = make(np.random.default_rng(0))
     mdp = jm.MDP.from_operator(structure, np.zeros((12, 4)), 0.9)
     np.testing.assert_allclose(mdp.to_dense(), P, atol=1e-15)
+    again = jm.MDP.from_operator(make(np.random.default_rng(0))[0], np.zeros((12, 4)), 0.9)
+    assert jax.tree.structure(again) == jax.tree.structure(mdp)
     drawn, _ = mdp.sample(jax.random.split(jax.random.key(0), 4000), 7, 2)
     np.testing.assert_allclose(np.bincount(drawn, minlength=12) / 4000, P[7, 2], atol=0.03)
 

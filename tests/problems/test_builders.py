@@ -78,7 +78,7 @@ def test_numbers_broadcast_against_each_other(name):
     np.testing.assert_allclose(backup(batch)[1, 2], backup(build(name, **numbers)), atol=1e-10)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [pytest.param(x, marks=[pytest.mark.slow] * (x in ON_GRIDS)) for x in NAMES])
 def test_traced_numbers_have_the_right_derivatives(name, x64):
     def traced_score(numbers):
         return (backup(build(name, **numbers), jax.numpy) ** 2).sum()
