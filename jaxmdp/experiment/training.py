@@ -21,7 +21,7 @@ from jaxmdp.learners import State
 from jaxmdp.learners.training import advance, first_states
 
 # Every chunk has this many records, most of them empty if need be, so that all share one compilation.
-_RECORDS_IN_CHUNK = 64
+_RECORDS_IN_CHUNK = 128
 _CHUNK_SECONDS = 2.0
 
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jaxmdp import bellman, precision
 from jaxmdp.envs.env import Env
@@ -57,16 +57,19 @@ def snapshot(learner: Learner, state: State) -> Snapshot:
     return lax.stop_gradient(lax.map(at, jnp.arange(count), batch_size=min(count, _STATES_AT_ONCE)))
 
 
-def measure(learner: Learner, env: Env, snapshots: Snapshot, width: int) -> dict[str, Any]:
-    """The metrics [*batch, records] from snapshots [*batch, rows], taken at every `width`-th record."""
+def measure(
+    learner: Learner, env: Env, snapshots: Snapshot, counts: Int[np.ndarray, "rows width"]
+) -> dict[str, Any]:
+    """The metrics [*batch, records] from snapshots [*batch, rows], each taken after a row of `counts`."""
     mdp = _as_learned(learner, env.mdp)  # type: ignore[arg-type]
     xp = precision.namespace(mdp, snapshots)
     initial, terminal, snapshots = precision.on_host((mdp.initial, mdp.terminal, snapshots))
     # The rows go first, so that the model's batch axes line up with the last ones.
     policy = xp.moveaxis(snapshots.policy, -3, 0)
-    best, own = (
-        precision.on_host(x.value) for x in (solve(mdp, throw=False), evaluate(mdp, policy, throw=False))
-    )
+    # A row with no updates is only padding, and is not solved.
+    budget = np.where(counts.any(1), 2**30, 0).reshape(-1, *(1,) * (policy.ndim - 3))
+    best = precision.on_host(solve(mdp, throw=False).value)
+    own = precision.on_host(evaluate(mdp, policy, max_iterations=budget, throw=False).value)
 
     def gap(high: Any, low: Any, counted: Any) -> Any:
         # Where a policy never ends its value may be infinite, and two infinities must not be subtracted.
@@ -84,7 +87,7 @@ def measure(learner: Learner, env: Env, snapshots: Snapshot, width: int) -> dict
 
     def among_records(rows: Any) -> Any:
         rows = xp.moveaxis(rows, 0, -1)[..., None]
-        padded = xp.concatenate([xp.full((*rows.shape[:-1], width - 1), xp.nan), rows], -1)
+        padded = xp.concatenate([xp.full((*rows.shape[:-1], counts.shape[1] - 1), xp.nan), rows], -1)
         return jnp.asarray(padded.reshape(*rows.shape[:-2], -1), float)
 
     return jax.tree.map(among_records, found)

@@ -128,7 +128,7 @@ def advance(
     state, metrics, snapshots = run(learner, env, start)
     metrics["steps"] = as_steps(metrics.pop("updates"), learner.steps_per_update)
     if exact:
-        metrics |= ground_truth.measure(learner, env, snapshots, counts.shape[1])
+        metrics |= ground_truth.measure(learner, env, snapshots, counts)
     return Result(state, metrics)
 
 
