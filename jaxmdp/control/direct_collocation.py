@@ -15,10 +15,17 @@ from jaxmdp.control.backward import convex_proposal, first_guess
 from jaxmdp.control.integrators import integrate, require_duration
 from jaxmdp.control.iterative_lqr import ILQR
 from jaxmdp.control.optimizer import Optimizer, Seed, improve_member
-from jaxmdp.control.problem import Problem, Trajectory, checked_limits, checked_problem, from_functions
-from jaxmdp.control.programs import Program, traced
+from jaxmdp.control.problem import (
+    Problem,
+    Trajectory,
+    checked_limits,
+    checked_problem,
+    from_functions,
+    traced,
+)
 from jaxmdp.control.transcription import Transcription, minimize
 from jaxmdp.model.checks import Checks, as_array, with_shape
+from jaxmdp.model.program import Program
 from jaxmdp.parallel.host import callback
 from jaxmdp.pytrees import AnyArray, leaf, pytree, static
 from jaxmdp.settings import require_numbers

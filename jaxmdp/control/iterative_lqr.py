@@ -126,7 +126,7 @@ class ILQR(Optimizer):
 
 
 def _model(problem: Problem, search: _Search) -> Expansion:
-    """Linear dynamics are usually the faster model. Where they crawl, as under saturation, Newton's does not."""
+    """Linear dynamics are usually the faster model, but can crawl, as under saturation."""
     states, controls = search.path[:2]
     model = expansion(problem, states, controls)
 

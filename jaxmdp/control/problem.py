@@ -15,9 +15,9 @@ from jaxtyping import Bool, Float, Int
 from jaxmdp import precision
 from jaxmdp.control.controllers import Scheduled
 from jaxmdp.control.matrices import product
-from jaxmdp.control.programs import Program, traced
 from jaxmdp.control.status import Outcome
 from jaxmdp.model.checks import Checks, ModelError, as_array, require_memory, with_shape
+from jaxmdp.model.program import Program
 from jaxmdp.parallel.fusing import fused_scan
 from jaxmdp.pytrees import declared_batch_shape, leaf, pytree, static
 
@@ -187,6 +187,27 @@ def checked_problem(model: Any, x0: Any, controls: Any, limits: Any) -> Problem:
     shape = (*declared_batch_shape(problem), problem.controls.shape[-2], m + 1, n + 1)
     require_memory(shape, 2 * dtype.itemsize, "Try a smaller batch or a shorter horizon.", "trajectories")
     return problem
+
+
+def shaped(result: Any, shape: tuple[int, ...] | None, name: str) -> Array:
+    """What the function `name` returned, which must have `shape`; or with none, as a vector."""
+    result = jnp.asarray(result)
+    if shape is None:
+        return result.ravel()
+    if result.shape != shape and not result.size == np.prod(shape) == 1:
+        wanted = f"the state's shape, {shape}" if shape else "one number"
+        raise ValueError(f"{name} returns shape {result.shape}, but it must return {wanted}")
+    return result.reshape(shape)
+
+
+def traced(
+    function: Callable[..., Any], name: str, shape: tuple[int, ...] | None, dtype: np.dtype, *sizes: int
+) -> Program:
+    """`function` of vectors of these `sizes`, with whatever it closes over as leaves."""
+    if not callable(function):
+        raise ValueError(f"{name} must be a function, not {type(function).__name__}")
+    examples = (np.zeros(size, dtype) for size in sizes)
+    return Program.of(lambda *x: shaped(function(*x), shape, name).astype(x[0].dtype), name, *examples)
 
 
 def from_functions(

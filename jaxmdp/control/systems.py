@@ -14,8 +14,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jaxmdp.control.linear_model import as_matrix
 from jaxmdp.control.matrices import product
-from jaxmdp.control.problem import checked_limits
-from jaxmdp.control.programs import shaped
+from jaxmdp.control.problem import checked_limits, shaped
 from jaxmdp.envs.cartpole import accelerations
 from jaxmdp.envs.env import Native, Step
 from jaxmdp.envs.pendulum import spin_change

@@ -156,10 +156,23 @@ def _outline(node: Any) -> Any:
         [
             (
                 x.primitive,
-                {key: _outline(y) for key, y in x.params.items()},
+                {key: _outline(y) for key, y in _settings(x).items()},
                 list(map(name, x.invars + x.outvars)),
             )
             for x in jaxpr.eqns
         ],
         list(map(name, jaxpr.outvars)),
     )
+
+
+def _settings(equation: Any) -> dict[str, Any]:
+    """Its parameters. Each trace wraps the derivative of a function such as `jax.nn.relu` anew, in vain."""
+    if equation.primitive.name == "custom_jvp_call":
+        call = equation.params["call_jaxpr"]
+        if (
+            (source := call.jaxpr.debug_info.func_src_info or "")
+            .partition(" at ")[2]
+            .startswith(jax.__path__[0])
+        ):
+            return {"call_jaxpr": call, "source": source}
+    return equation.params

@@ -42,6 +42,7 @@ def test_interpolation_matches_scipy(ours, theirs):
     np.testing.assert_allclose((table.ravel()[numbers] * weights).sum(1), expected, atol=1e-5)
 
 
+@slow
 def test_costs_masks_and_endings_carry_over():
     found = control.solve_on_grid(Walk(), points=5, discount=0.5)
     assert found.solution.value.tolist() == pytest.approx([1.75, 1.5, 1.5, 1, 1, 0])

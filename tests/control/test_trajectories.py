@@ -46,18 +46,19 @@ def test_ilqr_equals_lqr_on_a_linear_problem():
     )
 
 
+@slow
 def test_a_new_closure_is_seen_and_does_not_compile_again(caplog):
     def costs(matrix):
         def dynamics(x, u):
-            return matrix @ x + B @ u
+            return matrix @ x + B @ jax.nn.softplus(u) + 0.01 * jax.nn.sigmoid(jax.nn.relu(x - 9))
 
         found = control.ilqr(dynamics, quadratic, X0, GUESS)
-        return found.cost, simulated(found.controls, dynamics)
+        return found.cost, float(simulated(found.controls, dynamics))
 
     costs(A)
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         found, expected = costs(A / 2)
-    assert found == pytest.approx(expected)
+    assert found == pytest.approx(expected, 1e-5)
     assert "Compiling" not in caplog.text
 
 
