@@ -82,8 +82,10 @@ def test_the_pendulum_is_gridded_by_its_angle():
 @slow
 def test_noisy_continuous_time_dynamics_give_the_values_of_lqr():
     step = control.integrate(lambda x, u: u - x, 0.2)
-    system = control.system(step, lambda x, u: x @ x + u @ u, [1.0], low=-1, high=1, noise=0.1)
-    found = control.solve_on_grid(system, low=-2, high=2, points=201, actions=41, samples=256, discount=0.9)
+    system = control.system(step, lambda x, u: x @ x + u @ u, [1.0], low=-0.4, high=0.4, noise=0.1)
+    found = control.solve_on_grid(
+        system, low=-1.2, high=1.2, points=121, actions=21, samples=1024, discount=0.9
+    )
     exact = control.lqr(np.exp(-0.2), 1 - np.exp(-0.2), 1.0, 1.0, discount=0.9, noise=0.01)
     states = np.linspace(-1, 1, 5)[:, None]
     np.testing.assert_allclose(found.policy.value(states), exact.cost(states), 0.03)
