@@ -52,7 +52,7 @@ def fitted_value_iteration(
     initial_value: float = 0.0,
     gradient_steps: int = 40,
     batch_size: int = 256,
-    learning_rate: float = 3e-3,
+    learning_rate: float = 1e-3,
     seed: int = 0,
     throw: bool = True,
 ) -> Fit:
@@ -96,7 +96,7 @@ def fitted_q_iteration(
     initial_value: float = 0.0,
     gradient_steps: int = 40,
     batch_size: int = 256,
-    learning_rate: float = 3e-3,
+    learning_rate: float = 1e-3,
     seed: int = 0,
     throw: bool = True,
 ) -> Fit:
