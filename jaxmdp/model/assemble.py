@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from types import ModuleType
 from typing import Any, Literal, TypedDict
 
 import jax
@@ -43,9 +44,6 @@ def assemble(layout: Rows | Entries, reward: Any, discount: Any, options: Option
     `reward` is [*batch, s] or [*batch, s, a], or None if the layout holds one for each transition.
     """
     fields, labels = read_options(layout.shape, layout.probabilities.dtype, options)
-    given = (layout.probabilities, layout.next_states, layout.rewards, reward)
-    if precision.is_traced(given, options.get("mask"), options.get("terminal")):
-        layout.probabilities = jax.numpy.asarray(layout.probabilities)
     possible: Any = np.True_
     if reward is None:
         hit = layout.rewards == fields.forbidding
@@ -53,7 +51,9 @@ def assemble(layout: Rows | Entries, reward: Any, discount: Any, options: Option
         possible = ~(everywhere | (layout.total(hit & (layout.probabilities > 0)) > 0))
     by_state = reward is not None and reward.ndim == len(layout.shape) - 1
     flags, reward = pairs_in_use(fields, reward, by_state, options, possible)
-    used = flags[0] & ~flags[1][..., None]
+    used = precision.on_host(flags[0] & ~flags[1][..., None])
+    if precision.is_traced(used, layout.next_states):
+        layout.probabilities = jax.numpy.asarray(layout.probabilities)
 
     _normalise(layout, used, fields.checks)
     if layout.next_states is not None:
@@ -141,9 +141,14 @@ def _member_flags(fields: Fields, given: Any, default: np.ndarray, name: str) ->
     return flags
 
 
+def _namespace(layout: Rows | Entries) -> ModuleType:
+    """Under `grad` or `vmap`, probabilities that had to join a tracer are not tracers themselves."""
+    return np if isinstance(layout.probabilities, np.ndarray) else jax.numpy
+
+
 def _normalise(layout: Rows | Entries, used: Any, checks: Checks) -> None:
     """Empty the rows that are never used, whatever they held, and make the others sum to 1."""
-    xp = precision.namespace(layout.probabilities)
+    xp = _namespace(layout)
     if xp is not np:
         layout.probabilities = xp.where(layout.spread(used), layout.probabilities, 0)
     elif not used.all():
@@ -161,7 +166,7 @@ def _normalise(layout: Rows | Entries, used: Any, checks: Checks) -> None:
 
 def _check_next_states(layout: Rows | Entries, checks: Checks) -> None:
     """Refuse a successor out of range. One of probability 0 is padding, and may hold any number."""
-    xp, states = precision.namespace(layout.probabilities), layout.shape[-2]
+    xp, states = _namespace(layout), layout.shape[-2]
     given = layout.next_states
     inside = (given >= 0) & (given < states)
     cause = f"the next state is {{}}, outside 0 to {states - 1}"
@@ -175,7 +180,7 @@ def _check_next_states(layout: Rows | Entries, checks: Checks) -> None:
 
 def _expected_reward(layout: Rows | Entries, used: Any, fields: Fields) -> tuple[Any, Any]:
     """The expected reward of each pair, and the cancellation that its rounding error depends on."""
-    xp = precision.namespace(layout.probabilities)
+    xp = jax.numpy if precision.is_traced(layout.rewards) else _namespace(layout)
     with np.errstate(over="ignore"):
         given = precision.cast(xp, layout.rewards, fields.dtype)
     finite = xp.isfinite(given)

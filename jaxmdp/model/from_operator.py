@@ -22,7 +22,7 @@ from jaxmdp.model.operator import Operator
 from jaxmdp.model.operators import Structure
 from jaxmdp.model.program import Program
 from jaxmdp.parallel import vectorize_members
-from jaxmdp.pytrees import leaf, pytree, static
+from jaxmdp.pytrees import AnyArray, leaf, pytree, static
 from jaxmdp.settings import require_count
 
 # Each column is tried if that takes at most this many pairs in all. Otherwise random sets of columns are.
@@ -109,8 +109,8 @@ def _totals(operator: Operator, used: Bool[Array, "s a"]) -> Float[Array, "s a"]
 class _Trial:
     """Random vectors for the operator, and how many `sets` of columns to try; all of them if None."""
 
-    vectors: Float[Array, "3 s"] = leaf(2)
-    actions: Int[Array, " s"] = leaf(1)
+    vectors: Float[AnyArray, "3 s"] = leaf(2)
+    actions: Int[AnyArray, " s"] = leaf(1)
     sets: int | None = static()
 
 

@@ -163,7 +163,7 @@ class MDP:
 
     @staticmethod
     def from_operator(
-        expect: Callable[[Any], Any],
+        expect: Callable[[Any], Any] | Structure,
         R: Any,
         discount: Any,
         *,

@@ -13,7 +13,7 @@ from jaxmdp import precision, randomness
 from jaxmdp.model.dense import chosen
 from jaxmdp.model.implicit import Draw, Implicit
 from jaxmdp.model.program import Program
-from jaxmdp.pytrees import leaf, pytree, static
+from jaxmdp.pytrees import AnyArray, leaf, pytree, static
 
 
 @pytree
@@ -30,7 +30,7 @@ class Operator(Implicit):
     under_policy: Program | None
     draw: Program | None
     scale: Float[Array, "*batch s a"] | Bool[Array, "*batch s a"] | None = leaf(2)
-    one: Float[Array, "*batch"] = leaf(0)
+    one: Float[AnyArray, "*batch"] = leaf(0)
     terms: int = static()
 
     @property

@@ -57,7 +57,7 @@ class Program:
         if not callable(function):
             raise TypeError(f"{name} must be a function, not {type(function).__name__}")
         constants: list[Any] = []
-        codes = []
+        codes: list[_Code] = []
         for wide in (True, False) if precision.is_eager() else (jax.enable_x64.value,):
             # The narrow trace warns of each float64 that the function asks for.
             with jax.enable_x64(wide), warnings.catch_warnings(action="ignore" if codes else None):
@@ -103,7 +103,8 @@ def _trace(function: Callable[..., Any], name: str, examples: tuple[Any, ...], c
     variables: list[Var] = []
 
     def lifted(atom: Any) -> Any:
-        if not isinstance(atom, Literal) or atom.aval.shape or atom.aval.dtype.kind != "f":
+        kind: Any = atom.aval
+        if not isinstance(atom, Literal) or kind.shape or not jnp.issubdtype(kind.dtype, jnp.floating):
             return atom
         numbers.append(atom)
         variables.append(Var(atom.aval))
@@ -143,7 +144,8 @@ def _outline(node: Any) -> Any:
         return node.dtype, node.shape, node.tobytes()
     if not hasattr(node, "eqns"):
         return node
-    jaxpr, numbers = getattr(node, "jaxpr", node), {}
+    jaxpr = getattr(node, "jaxpr", node)
+    numbers: dict[Var, int] = {}
 
     def name(atom: Any) -> Any:
         if isinstance(atom, Literal):

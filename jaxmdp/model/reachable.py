@@ -40,7 +40,8 @@ def read_reachable(rule: Rule, discount: Any, options: Options) -> dict[str, Any
         del waiting[-chunk:]
         found = prospects(rule, points := grid.point(numbers), chunk)
         rule.require_sound(points, found)
-        next_state, reward, chance = found.outcomes
+        outcomes: Any = found.outcomes
+        next_state, reward, chance = outcomes
         happens = (chance > 0) & (found.allowed & ~found.ends[:, None])[..., None]
         state, action, _ = np.nonzero(happens)
         reached = grid.index(next_state[happens])

@@ -15,7 +15,7 @@ from jaxmdp import precision
 from jaxmdp.model.checks import ROW_SUM_TOLERANCE, ModelError
 from jaxmdp.model.grid import Grid
 from jaxmdp.model.program import Program
-from jaxmdp.pytrees import pytree, static
+from jaxmdp.pytrees import AnyArray, pytree, static
 
 Point = Int[Array, "*point"]
 
@@ -108,7 +108,7 @@ class Rule:
         next_state, reward = self.step(state, *self._points(action, event))
         return Outcome(next_state, reward.astype(self.dtype), self.chance(state, action, event))
 
-    def outcomes(self, state: Point, action: Int[Array, ""]) -> Outcome:
+    def outcomes(self, state: Point, action: Int[AnyArray, ""]) -> Outcome:
         """The outcome of each event."""
         return jax.vmap(self.outcome, (None, None, 0))(state, action, numbers_of(self.events))
 
@@ -132,7 +132,7 @@ class Rule:
         used = allowed & ~ends[:, None]
         happens, total = used[..., None] & (chance > 0), chance.sum(-1, dtype=float)
 
-        def refuse(faulty: np.ndarray, cause: str, shown: Callable[[Any], Any] = str) -> None:
+        def refuse(faulty: Any, cause: str, shown: Callable[[Any], Any] = str) -> None:
             if faulty.any():
                 state, *rest = at = np.unravel_index(faulty.argmax(), faulty.shape)
                 names = [f"state {self.states.label(states[state])}"]

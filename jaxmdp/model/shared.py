@@ -6,6 +6,8 @@ leads to one of a few stages, and the action decides only where each stage leads
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +22,7 @@ from jaxmdp.model.implicit import MOST_LISTED
 from jaxmdp.model.rule import Rule, numbers_of
 from jaxmdp.parallel import vectorize_members
 from jaxmdp.parallel.loops import gather
-from jaxmdp.pytrees import leaf, pytree
+from jaxmdp.pytrees import AnyArray, leaf, pytree
 
 _LEAST_SAVING = 4
 # Stages are told apart by where this many actions lead, and then checked against all of them.
@@ -61,7 +63,7 @@ class SharedMoves:
         ]
 
 
-def shared_moves(rule: Rule, used: Bool[np.ndarray, "s a"]) -> SharedMoves | None:
+def shared_moves(rule: Rule, used: Bool[AnyArray, "s a"]) -> SharedMoves | None:
     """The short form of a concrete, sound rule, if it has one that is several times shorter."""
     (states, actions), events = used.shape, len(rule.events)
     if (
@@ -92,9 +94,9 @@ def shared_moves(rule: Rule, used: Bool[np.ndarray, "s a"]) -> SharedMoves | Non
     if len(distinct) <= 2 * lengths.max():
         return SharedMoves(merged.toarray(), None, next_states)
     filled = np.arange(lengths.max()) < lengths[:, None]
-    chances, stages = np.zeros(filled.shape, chances.dtype), np.zeros(filled.shape, np.int32)
-    chances[filled], stages[filled] = merged.data, merged.indices
-    return SharedMoves(chances, stages, next_states)
+    packed: list[Any] = [np.zeros(filled.shape, dtype) for dtype in (merged.dtype, np.int32)]
+    packed[0][filled], packed[1][filled] = merged.data, merged.indices
+    return SharedMoves(packed[0], packed[1], next_states)
 
 
 def _chance_takes_action(rule: Rule) -> bool:
