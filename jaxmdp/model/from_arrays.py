@@ -48,7 +48,7 @@ def read_dense(P: Any, R: Any, discount: Any, axes: str, compress: bool, options
     if R.ndim == P.ndim:
         require_like(R, given.shape)
     reward, rewards = split_reward(_reorder(R, names) if R.ndim == P.ndim else R, P.shape)
-    layout = Rows(_own(P, dtype), None, rewards, compress and P.size >= _SMALLEST_COMPRESSED)
+    layout = Rows(own_copy(P, dtype), None, rewards, compress and P.size >= _SMALLEST_COMPRESSED)
     try:
         return assemble(layout, reward, discount, options)
     except ModelError as error:
@@ -74,7 +74,7 @@ def read_successors(
     if not precision.is_traced(chances):
         require_memory(chances.shape, dtype.itemsize + 6, "MDP.from_sparse takes rows without padding.")
     reward, rewards = split_reward(R, chances.shape, next_states)
-    layout = Rows(_own(chances, dtype), next_states, rewards, chances.size >= _SMALLEST_COMPRESSED)
+    layout = Rows(own_copy(chances, dtype), next_states, rewards, chances.size >= _SMALLEST_COMPRESSED)
     return assemble(layout, reward, discount, options)
 
 
@@ -110,7 +110,8 @@ def split_reward(R: Any, shape: tuple[int, ...], next_states: Any = None) -> tup
     )
 
 
-def _own(array: Any, dtype: np.dtype) -> Any:
+def own_copy(array: Any, dtype: np.dtype) -> Any:
+    """Probabilities that `assemble` may change in place."""
     if precision.is_traced(array):
         return array.astype(precision.allowed(dtype))
     return precision.aligned_copy(array, dtype)

@@ -17,6 +17,7 @@ from jaxmdp import precision
 from jaxmdp.model.assemble import Options, assemble, model_fields, read_options
 from jaxmdp.model.checks import ROW_SUM_TOLERANCE, ModelError, as_array, available_memory, require_memory
 from jaxmdp.model.chunks import each_state
+from jaxmdp.model.from_arrays import own_copy
 from jaxmdp.model.function import Function
 from jaxmdp.model.grid import Grid
 from jaxmdp.model.layouts import Rows
@@ -103,12 +104,13 @@ def _tabulated(rule: Rule, discount: Any, options: Options) -> dict[str, Any]:
     grid, shape = rule.states, (len(rule.states), len(rule.actions), len(rule.events))
     require_memory(shape, _BYTES_FOR_A_TRANSITION, "Leave `tabulate` out, and they are worked out as needed.")
     found = precision.on_host(vectorize_members(_every_prospect, rule))
-    if (xp := precision.namespace(found)) is np:
+    if not precision.is_traced(found):
         rule.require_sound(grid.point(np.arange(len(grid))), found)
     next_state, reward, chance = found.outcomes
+    xp = precision.namespace(reward, chance)
     layout = Rows(
-        precision.aligned_copy(chance) if xp is np else chance,
-        xp.where(grid.contains(next_state), grid.index(next_state), -1),
+        own_copy(chance, chance.dtype),
+        precision.namespace(next_state).where(grid.contains(next_state), grid.index(next_state), -1),
         xp.where(xp.isfinite(reward) | (chance > 0), reward, 0),
         compress=True,
     )
@@ -132,11 +134,13 @@ class _Survey(NamedTuple):
 def _swept(rule: Rule, discount: Any, options: Options) -> dict[str, Any]:
     found = precision.on_host(vectorize_members(_survey, rule))
     fields, labels = read_options(found.reward.shape, found.reward.dtype, options)
-    concrete = not precision.is_traced(found)
+    concrete = precision.is_eager()
     if concrete and not found.sound.all():
         faulty = rule.states.point(found.sound.argmin()[None])
         rule.require_sound(faulty, prospects(rule, faulty))
-    fields.checks.require(found.sound, ("state",), "the expected reward is too large for this precision")
+    fields.checks.require(
+        found.sound, ("state",), "an outcome is not valid; build the model outside grad to see which"
+    )
     transitions = Function(rule, found.scale)
     if concrete:
         transitions = dataclasses.replace(transitions, shared=shared_moves(rule, found.scale > 0))

@@ -193,8 +193,8 @@ def test_terminal_states_of_a_table_as_zeros_and_ones_or_one_tuple():
     assert jm.MDP.from_table(cells, 0.9, terminal=(0, 1)).terminal.tolist() == [False, True]
 
 
-@pytest.mark.parametrize("shape", [(2, 2), (2, 2, 2)])
+@pytest.mark.parametrize("shape", [(200, 2), (200, 2, 200)])
 def test_only_the_rewards_are_differentiated_in_a_model_with_unused_rows(shape):
-    P, terminal = np.full((2, 2, 2), 0.5), np.array([False, True])
+    P, terminal = np.stack([np.eye(200)] * 2, 1), np.arange(200) == 1
     slope = jax.grad(lambda R: jm.MDP.from_dense(P, R, 0.9, terminal=terminal).reward[0, 0])(np.ones(shape))
     assert (slope.sum(), slope[0, 0].sum()) == (1, 1)

@@ -151,6 +151,15 @@ def test_parameters_are_batched_and_differentiated(tabulate, x64, request):
     )
 
 
+@pytest.mark.parametrize("tabulate", [True, False])
+def test_a_reward_alone_is_differentiated(tabulate):
+    to, chance, reward, *flags = tables()
+    slope = jax.grad(lambda x: from_tables(to, chance, reward + x, *flags, tabulate=tabulate).reward[0, 1])(
+        0.5
+    )
+    assert float(slope) == pytest.approx(1)
+
+
 def walk(cost, table=(0.25, 0.75)):
     return jm.MDP.from_function(
         lambda s, a, e: (jnp.clip(s + a - e, 0, 5), s - cost * a),
