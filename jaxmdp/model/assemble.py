@@ -54,9 +54,6 @@ def assemble(layout: Rows | Entries, reward: Any, discount: Any, options: Option
     used = precision.on_host(flags[0] & ~flags[1][..., None])
     if precision.is_traced(used, layout.next_states):
         layout.probabilities = jax.numpy.asarray(layout.probabilities)
-    elif precision.is_traced(layout.rewards) and isinstance(layout, Rows):
-        # Packing the rows would read the rewards.
-        layout.compress = False
 
     _normalise(layout, used, fields.checks)
     if layout.next_states is not None:

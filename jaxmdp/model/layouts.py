@@ -60,13 +60,13 @@ class Rows:
 
     def storage(self, lengths: Any) -> Dense | Sparse:
         """Store the rows as they are, unless their `lengths` show them to be mostly zeros."""
-        if self.compress and not precision.is_traced(lengths):
+        if self.compress and not precision.is_traced(lengths, self.rewards):
             least_saving = 8 if self.next_states is None else 2
             if least_saving * (lengths.sum() + lengths.size) < self.probabilities.size:
                 return self.entries().storage(lengths)
         if self.next_states is None:
             return Dense(self.probabilities, self.rewards)
-        xp = precision.namespace(self.probabilities)
+        xp = precision.namespace(self.rewards)
         rewards = None if self.rewards is None else xp.broadcast_to(self.rewards, self.probabilities.shape)
         return Sparse(self.next_states, self.probabilities, rewards)
 
