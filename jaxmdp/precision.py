@@ -76,6 +76,11 @@ def key_data(array: Any) -> Any:
     return jax.random.key_data(array) if is_key(array) else array
 
 
+def keys_like(like: Any, data: Any) -> Any:
+    """The reverse of `key_data`: `data` as random keys if `like` holds some, else as it is."""
+    return jax.random.wrap_key_data(data, dtype=like.dtype) if is_key(like) else data
+
+
 def typed_key(key: Any) -> jax.Array:
     """A random key as one array element, whether it came from `jax.random.key` or `PRNGKey`."""
     if not hasattr(key, "dtype"):
@@ -129,12 +134,12 @@ def _upload_once(array: Any) -> Any:
     return _uploads[id(array)]
 
 
-def call(function: Callable[..., T], *arguments: Any) -> T:
-    """Call a JAX function at the precision of its arguments."""
+def call(function: Callable[..., T], *arguments: Any, upload: bool = True) -> T:
+    """Call a JAX function at the precision of its arguments. Without `upload`, it places them itself."""
     if not is_eager():
         return function(*jax.tree.map(jnp.asarray, arguments))
     with jax.enable_x64(True):
-        result = function(*(arguments if on_cpu() else jax.tree.map(_upload_once, arguments)))
+        result = function(*(arguments if on_cpu() or not upload else jax.tree.map(_upload_once, arguments)))
     leaves, structure = jax.tree.flatten(result)
     if allowed(np.float64) != np.float64 and any(leaf.dtype.itemsize == 8 for leaf in leaves):
         return jax.tree.unflatten(structure, map(np.asarray, leaves))

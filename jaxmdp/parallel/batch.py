@@ -2,7 +2,7 @@
 
 On the CPU, `vmap` is the slow way to run a batch of loops: every member waits for the slowest, and the
 whole batch passes through the cache on each pass. So each core takes members one at a time. On an
-accelerator the batch is vectorised.
+accelerator the batch is vectorised. With several hosts or devices, each first gets a block of the batch.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ import numpy as np
 from jax import lax
 
 from jaxmdp import precision
+from jaxmdp.parallel import devices, hosts
+from jaxmdp.parallel.layout import Layout
 from jaxmdp.parallel.loops import read
 from jaxmdp.pytrees import leading_shape, member_ranks
 
@@ -35,6 +37,9 @@ _LONG_OPTIONS: dict[str, Any] = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_cpu_prefer_vector_width": 512,
 }
+
+# Below this many numbers in a batch, a function with no loop is not worth sharing out.
+_LEAST_SHARED = 2**21
 
 
 class _Job(NamedTuple):
@@ -70,7 +75,7 @@ def vectorize_members(function: Callable[..., T], *arguments: Any, ranks: Sequen
     arguments; dataclasses declare their own. `function` must be the same object on every call.
     """
     job, leaves = _flatten(function, arguments, ranks)
-    return precision.call(functools.partial(_vectorized, job), *leaves)
+    return _call(_loop_free, job, leaves)
 
 
 def map_members(function: Callable[..., T], *arguments: Any, ranks: Sequence[int] = ()) -> T:
@@ -79,13 +84,13 @@ def map_members(function: Callable[..., T], *arguments: Any, ranks: Sequence[int
     An enclosing `jax.vmap` adds one more batch axis to the same schedule.
     """
     job, leaves = _flatten(function, arguments, ranks)
-    return precision.call(functools.partial(_schedule, job), *leaves)
+    return _call(_schedule, job, leaves)
 
 
 def vectorize(function: Callable[..., T], arguments: tuple[Any, ...], ranks: Sequence[int]) -> T:
     """`vectorize_members` at the caller's precision, given the rank of each leaf."""
     leaves, structure = jax.tree.flatten(arguments)
-    return _vectorized(_Job(function, structure, tuple(ranks)), *leaves)
+    return _loop_free(_Job(function, structure, tuple(ranks)), *leaves)
 
 
 def spread(
@@ -106,7 +111,7 @@ def whole_batch(function: Callable[..., T], *arguments: Any) -> T:
     An enclosing `jax.vmap` adds one more batch axis, so that `if_any` can still skip work.
     """
     job, leaves = _flatten(function, arguments, ())
-    return precision.call(functools.partial(_together, job), *leaves)
+    return _call(_together, job, leaves)
 
 
 def if_any(flags: Any, compute: Callable[[], T], otherwise: T) -> T:
@@ -116,8 +121,16 @@ def if_any(flags: Any, compute: Callable[[], T], otherwise: T) -> T:
     return lax.cond(flags.any(), compute, lambda: otherwise)
 
 
+def _call(schedule: Callable[..., Any], job: _Job, leaves: list[Any]) -> Any:
+    # A batch must not go whole to the first of several devices.
+    upload = not devices.are_several() or math.prod(job.batch_shape(leaves)) == 1
+    return precision.call(functools.partial(schedule, job), *leaves, upload=upload)
+
+
 def _together(job: _Job, *leaves: Any) -> Any:
-    return job(*leaves) if precision.is_eager() else _batchable(job, _compiled, _together)(*leaves)
+    if not precision.is_eager():
+        return _batchable(job, _compiled, _together)(*leaves)
+    return job(*map(devices.untyped, leaves)) if devices.are_several() else job(*leaves)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -125,15 +138,60 @@ def _compiled(job: _Job, *leaves: Any) -> Any:
     return job(*leaves)
 
 
+def _loop_free(job: _Job, *leaves: Any) -> Any:
+    if not devices.are_several() or not precision.is_eager():
+        return _vectorized(job, *leaves)
+    leaves = tuple(map(devices.untyped, leaves))
+    batched = [x for x, rank in zip(leaves, job.ranks, strict=True) if math.prod(leading_shape(x, rank)) > 1]
+    worth = any(map(devices.is_spread, batched)) or sum(x.size for x in batched) >= _LEAST_SHARED
+    if worth and not devices.by_state(leaves) and len(chosen := devices.devices_for(leaves)) > 1:
+        return _on_all_devices(job, _vectorized, chosen, leaves)
+    return _vectorized(job, *leaves)
+
+
 def _schedule(job: _Job, *leaves: Any) -> Any:
+    if not precision.is_eager():
+        return (
+            _batchable(job, _as_placed, _schedule)(*leaves)
+            if precision.on_cpu()
+            else _vectorized(job, *leaves)
+        )
+    shape, each = job.batch_shape(leaves), _in_turn if precision.on_cpu() else _vectorized
+    divisible = math.prod(shape) > 1
+    if devices.are_several():
+        leaves = tuple(map(devices.untyped, leaves))
+        divisible = divisible and not devices.by_state(leaves)
+        if divisible and hosts.are_sharing():
+            layout = Layout.best(shape, jax.process_count(), leaves, job.ranks)
+            return hosts.on_all_hosts(functools.partial(_schedule, job), layout, leaves, job.ranks)
+        if divisible and len(chosen := devices.devices_for(leaves)) > 1:
+            return _on_all_devices(job, each, chosen, leaves)
     if not precision.on_cpu():
         return _vectorized(job, *leaves)
-    if not precision.is_eager():
-        return _batchable(job, _in_turn, _schedule)(*leaves)
-    shape = job.batch_shape(leaves)
-    if math.prod(shape) > 1:
+    if divisible:
         return _on_all_cores(job, shape, leaves)
     return (_tuned(_in_turn, 1) if job.long else _in_turn)(job, *leaves)
+
+
+def _on_all_devices(job: _Job, each: Callable[..., Any], chosen: list[Any], leaves: Sequence[Any]) -> Any:
+    layout = Layout.best(job.batch_shape(leaves), len(chosen), leaves, job.ranks)
+    mesh = devices.mesh_of(layout, chosen)
+    run = _tuned(_in_blocks, 4) if job.long and precision.on_cpu() else _in_blocks
+    with jax.set_mesh(mesh):
+        shares = map(functools.partial(devices.placed, layout, mesh), leaves, job.ranks)
+        result = run(job, each, mesh, layout, *shares)
+    # A result on only some of the devices could not be combined with one on all of them.
+    in_place = layout.is_even and mesh.size == len(chosen) and not mesh.is_multi_process
+    return result if in_place else devices.gathered(layout, result)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _in_blocks(job: _Job, each: Callable[..., Any], mesh: Any, layout: Layout, *leaves: Any) -> Any:
+    return devices.in_blocks(functools.partial(each, job), mesh, mesh.axis_names, layout, leaves, job.ranks)
+
+
+def _as_placed(job: _Job, *leaves: Any) -> Any:
+    return devices.as_placed(functools.partial(_in_turn, job), job.batch_shape(leaves), leaves, job.ranks)
 
 
 @functools.cache
@@ -239,6 +297,4 @@ def _on_all_cores(job: _Job, shape: tuple[int, ...], leaves: Sequence[Any]) -> A
 
     list(_workers().map(piece, range(0, total, size)))
     whole = jax.device_put([x.reshape(shape + x.shape[1:]) for x in results])
-    pairs = zip(whole, shapes, strict=True)
-    whole = [jax.random.wrap_key_data(x, dtype=y.dtype) if precision.is_key(y) else x for x, y in pairs]
-    return jax.tree.unflatten(structure, whole)
+    return jax.tree.unflatten(structure, map(precision.keys_like, shapes, whole))
