@@ -5,10 +5,11 @@ import importlib
 import logging
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import platformdirs
 import rich
@@ -53,11 +54,24 @@ def run(
     checkpoint_seconds: Annotated[float, typer.Option(min=0, help="The time between checkpoints.")] = 60,
     tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Also write TensorBoard logs.")] = False,
     imports: Imports = None,
+    cluster: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Share the run among the processes of a job: slurm or ompi."),
+    ] = None,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="With no --cluster: where process 0 listens.")
+    ] = None,
+    processes: Annotated[
+        int | None, typer.Option(min=1, help="With --coordinator: how many there are.")
+    ] = None,
+    process_id: Annotated[
+        int | None, typer.Option(min=0, help="With --coordinator: this one, from 0.")
+    ] = None,
 ) -> None:
     """Solve or train as a config says, and write a run folder. The same command resumes it."""
     from jaxmdp.experiment.summary import summary
 
-    with mistakes_reported(imports):
+    with _joined(cluster, coordinator, processes, process_id) as first, mistakes_reported(imports):
         done = jaxmdp.experiment.run(
             config,
             out,
@@ -65,6 +79,8 @@ def run(
             checkpoint_seconds=checkpoint_seconds,
             tensorboard=tensorboard,
         )
+    if not first:
+        return
     rich.print(summary(done))
     if done.trains and len(done.summary["failed"]) == len(done.cells) * len(done.seeds):
         fail("NaN or infinity stopped every run")
@@ -102,6 +118,37 @@ def list_components(
 
     with mistakes_reported(imports):
         rich.print(listing(what))
+
+
+@contextlib.contextmanager
+def _joined(cluster: str | None, *place: Any) -> Iterator[bool]:
+    """Join the other processes, if there are any, and say whether this is the first."""
+    if cluster is None and place == (None, None, None):
+        yield True
+        return
+    if cluster is None and (None in place or ":" not in place[0]):
+        fail("give --cluster, or all of --coordinator HOST:PORT, --processes and --process-id")
+    import jax
+
+    from jaxmdp.parallel import hosts
+
+    try:
+        hosts.join(*place, cluster=cluster)
+    except (ValueError, RuntimeError) as error:
+        fail(f"cannot join the other processes: {error}")
+    try:
+        yield jax.process_index() == 0
+    except BaseException as error:
+        if isinstance(error, jax.errors.JaxRuntimeError):
+            cause = str(error).partition("\n")[0]
+            typer.echo(
+                f"error: another process may have stopped; the same command resumes. {cause}", err=True
+            )
+        elif not isinstance(error, SystemExit):
+            traceback.print_exc()
+        # A normal exit would wait for the other processes, while they wait for this one.
+        sys.stderr.flush()
+        os._exit(1)
 
 
 @contextlib.contextmanager

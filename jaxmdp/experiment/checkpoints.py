@@ -27,6 +27,8 @@ class Checkpoints:
 
     def save(self, kind: str, number: int, arrays: Arrays) -> None:
         """Write a checkpoint, and only then remove the others of its kind."""
+        if not self._folder.writes:
+            return
         draft = self._path / f"{kind}-{number}{UNFINISHED}"
         # The storage under orbax reports a full disk as a ValueError.
         with self._folder.errors("write", self._name, ValueError):
@@ -44,7 +46,7 @@ class Checkpoints:
 
     def remove(self, kind: str, but: int | None = None) -> None:
         with self._folder.errors("write", self._name):
-            for old in self._numbers(kind) - {but}:
+            for old in self._numbers(kind) - {but} if self._folder.writes else ():
                 place = self._place(kind, old)
                 shutil.rmtree(place.rename(place.with_suffix(UNFINISHED)))
 

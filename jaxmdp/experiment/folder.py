@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import importlib.metadata
+import io
 import json
 import math
 import os
@@ -24,6 +25,7 @@ from jaxmdp.experiment.components import is_default
 from jaxmdp.experiment.config import Config, as_yaml, read_config
 from jaxmdp.experiment.errors import FolderError
 from jaxmdp.formats.files import replacing
+from jaxmdp.parallel import hosts
 from jaxmdp.parallel.batch import core_count
 
 FORMAT_VERSION = 1
@@ -57,10 +59,10 @@ def default_path(name: str, config: Config) -> Path:
 
 
 class Folder:
-    """The files of one run."""
+    """The files of one run. Of several processes that share the run, only the first `writes`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path, self.writes = Path(path), hosts.is_first()
 
     def about(self) -> dict[str, Any]:
         """The contents of run.json, if this release can read the folder."""
@@ -91,11 +93,14 @@ class Folder:
         return stored
 
     @contextlib.contextmanager
-    def claimed(self, config: Config, **facts: Any) -> Iterator[dict[str, Any]]:
-        """Hold the folder for this run, and give its run.json. A new one records `facts`."""
+    def claimed(self, config: Config, **facts: Any) -> Iterator[None]:
+        """Hold the folder for this run. A new one records `facts` in its run.json."""
+        if not self.writes:
+            yield
+            return
         self.require_usable(config)
         # The system releases this kind of lock when its process dies.
-        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        lock = filelock.FileLock(self.path / _LOCK, blocking=False, thread_local=False)
         with self.errors("write"):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -103,11 +108,12 @@ class Folder:
             except filelock.Timeout:
                 raise FolderError(f"{self.path} is in use by another process") from None
         try:
-            yield self._begin(config, facts)
+            self._begin(config, facts)
+            yield
         finally:
             lock.release()
 
-    def _begin(self, config: Config, facts: dict[str, Any]) -> dict[str, Any]:
+    def _begin(self, config: Config, facts: dict[str, Any]) -> None:
         stored = self.require_usable(config)
         with self.errors("write"):
             for leftover in list(self.path.rglob(f"*{UNFINISHED}")):
@@ -122,7 +128,6 @@ class Folder:
         if stored is None or stored.get("steps") != config.get("steps"):
             with self.writing("config.yaml") as file:
                 file.write(as_yaml(config).encode())
-        return about
 
     @contextlib.contextmanager
     def errors(self, verb: str, name: str = "", *kinds: type[Exception]) -> Iterator[None]:
@@ -138,6 +143,9 @@ class Folder:
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[IO[bytes]]:
         """A file that takes the place of `name` only once all of it is on the disk."""
+        if not self.writes:
+            yield io.BytesIO()
+            return
         with self.errors("write", name):
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             with replacing(self.path / name) as file:
@@ -168,7 +176,7 @@ class Folder:
 def _identity(config: Config) -> Config:
     # The order of the sweep's keys numbers the cells, and that of the wrappers changes the environment.
     orders = {f"the order of {key}": list(config.get(key, ())) for key in ("sweep", "wrappers")}
-    return {key: value for key, value in config.items() if key != "steps"} | orders
+    return {key: value for key, value in config.items() if key not in ("steps", "shard")} | orders
 
 
 def _first_change(old: Any, new: Any, place: str) -> str | None:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import shutil
 import sys
+import time
+from collections.abc import Iterator
 from typing import Self
 
 import pandas as pd
@@ -14,13 +17,18 @@ from rich.console import Console
 from jaxmdp.envs.lookup import require_module
 from jaxmdp.experiment.errors import blamed_on
 from jaxmdp.experiment.folder import Folder
+from jaxmdp.parallel import hosts
+
+_SECONDS_BETWEEN_LINES = 10.0
 
 
 class Progress:
-    """The environment steps taken and the time left. Off a terminal it shows only notes."""
+    """The work done and the time left. Off a terminal it shows notes, and a solve's bound every `seconds`."""
 
-    def __init__(self, shown: bool) -> None:
-        self._console = Console(stderr=True)
+    def __init__(self, shown: bool, seconds: float = _SECONDS_BETWEEN_LINES) -> None:
+        self._console = Console(stderr=True, quiet=not hosts.is_first())
+        self._seconds = min(seconds, _SECONDS_BETWEEN_LINES) if shown else math.inf
+        self._noted_at, self._solved, self._solving = time.monotonic(), 0, 0
         self._bar = rich.progress.Progress(
             rich.progress.TextColumn("{task.description}"),
             rich.progress.BarColumn(),
@@ -31,7 +39,7 @@ class Progress:
             refresh_per_second=2,
             speed_estimate_period=600,
             transient=True,
-            disable=not (shown and sys.stderr.isatty()),
+            disable=not (shown and hosts.is_first() and sys.stderr.isatty()),
         )
         self._task = self._bar.add_task("Compiling", total=None)
 
@@ -55,6 +63,24 @@ class Progress:
     def advance(self, steps: int) -> None:
         self._bar.update(self._task, advance=steps, description="Training")
 
+    @contextlib.contextmanager
+    def solving(self, pieces: int) -> Iterator[None]:
+        """Count `pieces` of the work as under way, and then as done."""
+        self._solving = pieces
+        yield
+        self._solved, self._solving = self._solved + pieces, 0
+        if (total := self._bar.tasks[0].total or 0) > self._solved:
+            self.show(f"{self._solved:,} of {total:,.0f} parts done", 0)
+
+    def show(self, text: str, share: float) -> None:
+        """Say where the solve that is under way stands, and what `share` of it is done."""
+        self._bar.update(
+            self._task, description=f"Solving: {text}", completed=self._solved + share * self._solving
+        )
+        if self._bar.disable and time.monotonic() - self._noted_at >= self._seconds:
+            self._noted_at = time.monotonic()
+            self.note(f"Solving: {text}")
+
     def note(self, text: str) -> None:
         self._console.print(text, markup=False, highlight=False, soft_wrap=True)
 
@@ -70,6 +96,8 @@ class Board:
 
     def add(self, table: pd.DataFrame) -> None:
         """Log the rows that are new."""
+        if not self._folder.writes:
+            return
         if not self._written:
             shutil.rmtree(self._path, ignore_errors=True)
         for (cell, seed), rows in table.groupby(["cell", "seed"]):

@@ -104,7 +104,7 @@ class Run:
             raise FolderError(f"{self.path} has a learner, so it has policies and no solution")
         arrays = self._folder.read_arrays(solutions.file_of(self._number(cell)))
         with self._folder.errors("read", "solutions", KeyError, TypeError):
-            return solving.SOLUTIONS[str(arrays.pop("kind"))](**arrays)
+            return solving.solution_from(arrays)
 
     def policy(self, cell: Cell = None, seed: int | None = None) -> Any:
         """The final `Policy` of a learner, or a solver's array."""

@@ -19,7 +19,7 @@ Factories = dict[str, Callable[..., Any]]
 KINDS = ("problem", "solver", "env", "wrapper", "learner", "schedule", "features", "optimizer", "network")
 
 # The arguments that the runner supplies. A sweep's axis could be mistaken for that of `time_varying`.
-_SUPPLIED = {"solver": ("throw", "time_varying"), "network": ("parent", "name")}
+_SUPPLIED = {"solver": ("throw", "progress", "time_varying"), "network": ("parent", "name")}
 # These are called with a model, an environment or a learning rate first.
 _TAKES_ONE = ("solver", "wrapper", "optimizer")
 

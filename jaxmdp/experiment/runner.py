@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import json
 import os
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 from jaxmdp.experiment import schema, solutions, solve_parts
 from jaxmdp.experiment.components import Builder
-from jaxmdp.experiment.config import overridden, read_config
+from jaxmdp.experiment.config import Config, overridden, read_config
 from jaxmdp.experiment.errors import FolderError
 from jaxmdp.experiment.folder import Folder, default_path
 from jaxmdp.experiment.model_files import ModelFiles
 from jaxmdp.experiment.progress import Board, Progress
 from jaxmdp.experiment.reader import Run, open_run
+from jaxmdp.experiment.resuming import Keeper
 from jaxmdp.model.checks import available_memory
+from jaxmdp.parallel import hosts
 
 
 def run(
@@ -32,11 +38,13 @@ def run(
 ) -> Run:
     """Do what `jaxmdp run` does, and return the opened folder. The same call resumes a run that stopped.
 
+    After `jax.distributed.initialize`, every process must make the same call, and they share the work.
+
     Args:
         config: A mapping or a YAML file; docs/command-line.md describes the keys.
         out: The run folder. By default one under `runs/` that belongs to this config.
         overrides: Changes to the config, such as "learner.learning_rate=1e-3".
-        progress: Whether to show a bar, if there is a terminal.
+        progress: Whether to show a bar, or off a terminal a long solve's bound.
         memory: The bytes that one batch of a solve or a new run may take; by default half of what is free.
     """
     name = "run" if isinstance(config, Mapping) else Path(config).stem
@@ -45,46 +53,94 @@ def run(
     )
     files = ModelFiles(Path() if isinstance(config, Mapping) else Path(config).parent)
     given = files.renamed(given)
-    builder = Builder(given.get("defaults", {}), files.source)
+    with hosts.across_hosts():
+        memory = int(min(hosts.from_each(memory or available_memory() // 2)))
+        builder, bar = (
+            Builder(given.get("defaults", {}), files.source),
+            Progress(progress, checkpoint_seconds),
+        )
+        job = _Job(name, given, files, builder, out, memory, bar, checkpoint_seconds)
+        folder = _train(job, tensorboard) if schema.trains(given) else _solve(job)
+        hosts.wait_for_all()
+    return open_run(folder.path)
 
-    def place() -> tuple[dict[str, Any], Folder]:
-        resolved = schema.resolved(given, builder.used)
-        return resolved, Folder(default_path(name, resolved) if out is None else out)
 
-    if not schema.trains(given):
-        pieces = solve_parts.divide(builder, given, memory or available_memory() // 2)
-        resolved, folder = place()
-        folder.require_usable(resolved)
-        # Only the solvers can check all their arguments, so the folder waits for them.
-        solved = solve_parts.solve_all(builder, given, pieces)
-        with folder.claimed(resolved):
-            files.copy_to(folder)
-            solutions.write_solved(folder, resolved, solved)
-        return open_run(folder.path)
+class _Job(NamedTuple):
+    name: str
+    given: Config
+    files: ModelFiles
+    builder: Builder
+    out: str | os.PathLike[str] | None
+    memory: int
+    bar: Progress
+    checkpoint_seconds: float
 
+    def place(self) -> tuple[Config, Folder, bool]:
+        """The resolved config, once all of it is built; its folder; and whether that has been begun."""
+        resolved = schema.resolved(self.given, self.builder.used)
+        folder = Folder(default_path(self.name, resolved) if self.out is None else self.out)
+        begun = folder.require_usable(resolved) is not None
+        if len(set(hosts.from_each(zlib.crc32(json.dumps([resolved, begun]).encode())))) > 1:
+            raise FolderError(f"the processes must have the same config, and share the folder {folder.path}")
+        return resolved, folder, begun
+
+
+def _solve(job: _Job) -> Folder:
+    pieces = solve_parts.divide(job.builder, job.given, job.memory)
+    resolved, folder, begun = job.place()
+    finished = begun and (folder.path / "summary.json").exists()
+    if finished and folder.read_json("summary.json").get("checkpointed"):
+        job.bar.note(f"{folder.path} is finished. To solve again, remove it or choose another --out.")
+        return folder
+    with contextlib.ExitStack() as held, job.bar:
+
+        @functools.cache
+        def claim() -> None:
+            held.enter_context(folder.claimed(resolved, memory=job.memory))
+            job.files.copy_to(folder)
+
+        keeper = Keeper(folder, claim, job.bar, job.checkpoint_seconds)
+        # Only the solvers can check all their arguments, so a new folder waits for the first checkpoint.
+        if begun:
+            claim()
+        if keeper.used:
+            job.bar.note(f"Resuming {folder.path}.")
+            if len(pieces) > 1 or folder.about().get("memory", job.memory) < sum(x.size for x in pieces[0]):
+                # The checkpoints belong to the parts of the first process.
+                pieces = solve_parts.divide(job.builder, job.given, folder.about().get("memory", job.memory))
+        try:
+            solved = solve_parts.solve_all(job.builder, job.given, pieces, keeper, job.bar)
+        except (KeyboardInterrupt, jax.errors.JaxRuntimeError):
+            keeper.save()
+            raise
+        claim()
+        solutions.write_solved(folder, resolved, solved)
+        keeper.discard()
+    return folder
+
+
+def _train(job: _Job, tensorboard: bool) -> Folder:
     # A solve does not wait for the learners to be imported.
     from jaxmdp.experiment import parts, training
 
-    groups = parts.plan_groups(builder, given)
-    resolved, folder = place()
+    groups = parts.plan_groups(job.builder, job.given)
+    resolved, folder, begun = job.place()
     board = Board(folder) if tensorboard else None
-    resumed = folder.require_usable(resolved) is not None
-    if resumed and (x64 := folder.about()["machines"][0]["x64"]) != jax.enable_x64.value:
+    if begun and (x64 := folder.about()["machines"][0]["x64"]) != jax.enable_x64.value:
         raise FolderError(f"{folder.path} was started with jax_enable_x64={x64}; choose another --out")
-    with (
-        folder.claimed(resolved, memory=memory or available_memory() // 2) as about,
-        Progress(progress) as bar,
-    ):
-        files.copy_to(folder)
-        finished = (folder.path / "summary.json").exists()
-        if resumed and not finished:
+    with folder.claimed(resolved, memory=job.memory), job.bar:
+        job.files.copy_to(folder)
+        hosts.wait_for_all()
+        about, finished = folder.about(), (folder.path / "summary.json").exists()
+        hosts.wait_for_all()
+        if begun and not finished:
             on_host = any(group.settings[0].env.on_host for group in groups)
-            bar.note(_resuming(folder, about["machines"], on_host))
+            job.bar.note(_resuming(folder, about["machines"], on_host))
         if not finished or board:
             # The folder keeps its first `memory`, so that its checkpoints keep their parts.
             divided = list(parts.divide(groups, schema.seeds_of(resolved), about["memory"]))
-            training.Trainer(resolved, folder, bar, board, checkpoint_seconds).run(divided)
-    return open_run(folder.path)
+            training.Trainer(resolved, folder, job.bar, board, job.checkpoint_seconds).run(divided)
+    return folder
 
 
 def _resuming(folder: Folder, machines: list[dict[str, Any]], on_host: bool) -> str:

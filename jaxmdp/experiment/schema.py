@@ -25,8 +25,8 @@ _COUNTS = {
     "episodes": (100, 0, 10_000),
     "max_steps": (None, 1, 10**9),
 }
-_SOLVING = ("problem", "solver", "seeds", "sweep", "defaults")
-KEYS = (*_SECTIONS, "seeds", *_COUNTS, "exact", "sweep", "defaults")
+_SOLVING = ("problem", "solver", "seeds", "shard", "sweep", "defaults")
+KEYS = (*_SECTIONS, "seeds", "shard", *_COUNTS, "exact", "sweep", "defaults")
 
 
 def checked_config(given: Config) -> Config:
@@ -42,7 +42,12 @@ def checked_config(given: Config) -> Config:
             raise ConfigError(f"{key} is for training, but learner is missing")
         if "seeds" in config:
             config["seeds"] = whole_number(config["seeds"], "seeds", 1, _MOST_MODELS)
+        _check_flag(config, "shard")
         return {"problem": {}, "solver": {}} | config
+    if "shard" in present:
+        raise ConfigError(
+            "shard is for a solver's model; a learner's seeds are shared among devices without it"
+        )
     if "solver" in present:
         raise ConfigError("a config has either a solver or a learner, not both")
     if ("env" in present) == ("problem" in present):
@@ -58,8 +63,7 @@ def checked_config(given: Config) -> Config:
         raise ConfigError("steps is missing; say how many environment steps to train for")
     for key, (default, least, most) in _COUNTS.items():
         config[key] = whole_number(config[key], key, least, most) if key in config else default
-    if not isinstance(config.setdefault("exact", None), bool | None):
-        raise ConfigError(f"exact is {config['exact']!r}, but it must be true or false")
+    config["exact"] = _check_flag(config, "exact")
     config["seeds"] = _checked_seeds(config.get("seeds", 1))
     if (runs := len(seeds_of(config)) * math.prod(map(len, config["sweep"].values()))) > _MOST_RUNS:
         raise ConfigError(f"seeds times sweep cells make {runs:,} runs, and the limit is {_MOST_RUNS:,}")
@@ -164,6 +168,12 @@ def check_sweep(sweep: Any) -> None:
             raise ConfigError(f"sweep.{key} has {value} more than once")
     if (cells := math.prod(map(len, sweep.values()))) > _MOST_CELLS:
         raise ConfigError(f"sweep has {cells:,} cells, and the limit is {_MOST_CELLS:,}")
+
+
+def _check_flag(config: Config, key: str) -> bool | None:
+    if not isinstance(flag := config.get(key), bool | None):
+        raise ConfigError(f"{key} is {flag!r}, but it must be true or false")
+    return flag
 
 
 def _check_defaults(defaults: Any) -> None:

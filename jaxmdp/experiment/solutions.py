@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from jaxmdp.experiment.arrays import Arrays
 from jaxmdp.experiment.config import Config
 from jaxmdp.experiment.folder import Folder
 from jaxmdp.experiment.schema import cells_of
-from jaxmdp.experiment.solving import Request
+from jaxmdp.experiment.solving import Request, arrays_of
 from jaxmdp.model import MDP
 from jaxmdp.solvers import Status
 
@@ -28,11 +27,10 @@ class Outcome(NamedTuple):
 
     @staticmethod
     def of(request: Request, solution: Any) -> Outcome:
-        fields = ((field.name, getattr(solution, field.name)) for field in dataclasses.fields(solution))
-        arrays, model = {name: np.asarray(x) for name, x in fields if x is not None}, request.model
+        arrays, model = arrays_of(solution), request.model
         facts = {"states": model.num_states, "actions": model.num_actions, "dtype": str(model.dtype)}
         facts = {"solver": request.name, **facts, **_glimpse(model, arrays)}
-        return Outcome(type(solution).__name__, arrays, _members(model, arrays), facts)
+        return Outcome(str(arrays.pop("kind")), arrays, _members(model, arrays), facts)
 
 
 class Solved(NamedTuple):
@@ -41,6 +39,7 @@ class Solved(NamedTuple):
     outcomes: list[list[Outcome]]
     first_seconds: float
     warm_seconds: float | None
+    checkpointed: bool
 
 
 def write_solved(folder: Folder, config: Config, solved: Solved) -> None:
@@ -58,7 +57,9 @@ def write_solved(folder: Folder, config: Config, solved: Solved) -> None:
         rows.append(pd.DataFrame({"cell": number, **seed, "member": member, **table}))
     tables.write_metrics(folder, config, pd.concat(rows))
     times = {"first_seconds": solved.first_seconds, "warm_seconds": solved.warm_seconds}
-    folder.write_json("summary.json", {"kind": "solve", **times, "cells": cells})
+    folder.write_json(
+        "summary.json", {"kind": "solve", **times, "checkpointed": solved.checkpointed, "cells": cells}
+    )
 
 
 def file_of(cell: int) -> str:

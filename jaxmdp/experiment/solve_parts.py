@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import json
 import math
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
@@ -14,10 +16,13 @@ from jaxmdp.experiment.batching import even_length, in_cell, where
 from jaxmdp.experiment.components import Builder
 from jaxmdp.experiment.config import Config
 from jaxmdp.experiment.errors import ConfigError
+from jaxmdp.experiment.progress import Progress
+from jaxmdp.experiment.resuming import Keeper
 from jaxmdp.experiment.schema import at_cell, cells_of
 from jaxmdp.experiment.solutions import Outcome, Solved
 from jaxmdp.experiment.solving import Request, build_request, solve_together
 from jaxmdp.model.checks import available_memory
+from jaxmdp.parallel import hosts
 from jaxmdp.pytrees import declared_batch_shape
 
 # A solve slower than this is not repeated just to time it without its compilation.
@@ -43,7 +48,7 @@ class Piece(NamedTuple):
 def divide(builder: Builder, config: Config, memory: int) -> list[list[Piece]]:
     """Parts that each fit in `memory` bytes. Every cell is built, so that no mistake waits for its turn."""
     parts: list[list[Piece]] = [[]]
-    held, kept, available = 0, 0, available_memory()
+    held, kept, available = 0, 0, int(min(hosts.from_each(available_memory())))
     for number, cell in enumerate(cells_of(config)):
         with in_cell(cell):
             for piece in _pieces(builder, number, at_cell(config, cell), memory, available):
@@ -57,26 +62,36 @@ def divide(builder: Builder, config: Config, memory: int) -> list[list[Piece]]:
     return parts
 
 
-def solve_all(builder: Builder, config: Config, parts: list[list[Piece]]) -> Solved:
+def solve_all(
+    builder: Builder, config: Config, parts: list[list[Piece]], keeper: Keeper, bar: Progress
+) -> Solved:
     """Only one part's models are held at a time."""
-    cells, first, warm = cells_of(config), 0.0, None
+    cells, first, warm = cells_of(config), keeper.earlier_seconds, None
     outcomes: list[list[Outcome]] = [[] for _ in cells]
+    bar.expect(sum(map(len, parts)))
+
+    def solve_new(part: list[Piece], numbers: list[int], request: Request) -> Any:
+        pieces = repr([(part[i].cell, part[i].seeds) for i in numbers])
+        with bar.solving(len(numbers)):
+            return keeper.solve(hashlib.sha256(pieces.encode()).hexdigest()[:12], request)
+
     for part in parts:
         if len(parts) > 1:
             builder.forget()
         requests = [build_request(builder, at_cell(config, cells[x.cell]), x.seeds) for x in part]
         solve = solve_together(requests, [where(cells[x.cell]) + _among(x.seeds) for x in part])
         start = time.perf_counter()
-        solutions = solve()
+        solutions = solve(functools.partial(solve_new, part))
         first += time.perf_counter() - start
-        if len(parts) == 1 and first < _LONGEST_REPEATED_SECONDS:
+        # Every process must decide alike.
+        if max(hosts.from_each(len(parts) > 1 or keeper.used or first >= _LONGEST_REPEATED_SECONDS)) == 0:
             start = time.perf_counter()
-            solve()
+            solve(lambda _, request: keeper.repeat(request))
             warm = time.perf_counter() - start
         for piece, outcome in zip(part, map(Outcome.of, requests, solutions), strict=True):
             outcomes[piece.cell].append(outcome)
         del requests, solve
-    return Solved(outcomes, first, warm)
+    return Solved(outcomes, first, warm, keeper.used)
 
 
 def _pieces(builder: Builder, cell: int, config: Config, memory: int, available: int) -> Iterator[Piece]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 from jaxmdp import solvers
 from jaxmdp.experiment import registry
 from jaxmdp.experiment.arguments import parameters_of
+from jaxmdp.experiment.arrays import Arrays
 from jaxmdp.experiment.batching import groups_of, stacked
 from jaxmdp.experiment.components import Builder
 from jaxmdp.experiment.config import Config
@@ -45,12 +47,32 @@ class Request:
     # The other arguments, as JSON, which can be hashed.
     options: str = static()
 
-    def __call__(self) -> Any:
-        method = {} if self.method is None else {"method": self.method}
-        found = self.function(
-            self.model, **method, **self.numbers, **self.vectors, **json.loads(self.options)
-        )
+    @property
+    def is_built_in(self) -> bool:
+        return self.function.__module__.startswith("jaxmdp.")
+
+    def __call__(self, **more: Any) -> Any:
+        more |= {} if self.method is None else {"method": self.method}
+        try:
+            found = self.function(
+                self.model, **more, **self.numbers, **self.vectors, **json.loads(self.options)
+            )
+        except (ValueError, TypeError, OverflowError) as error:
+            raise ConfigError(f"solver: {error}") from error
+        if type(found) not in SOLUTIONS.values():
+            raise ConfigError(f"solver: {self.name} returned a {type(found).__name__}, not a Solution")
         return jax.block_until_ready(found)
+
+
+def arrays_of(solution: Any) -> Arrays:
+    """The fields of a solution, and its `kind`."""
+    fields = ((field.name, getattr(solution, field.name)) for field in dataclasses.fields(solution))
+    return {name: np.asarray(x) for name, x in (*fields, ("kind", type(solution).__name__)) if x is not None}
+
+
+def solution_from(arrays: Arrays) -> Any:
+    """The reverse of `arrays_of`."""
+    return SOLUTIONS[str(arrays["kind"])](**{name: x for name, x in arrays.items() if name != "kind"})
 
 
 def build_request(builder: Builder, config: Config, seeds: range | None = None) -> Request:
@@ -83,46 +105,40 @@ def build_request(builder: Builder, config: Config, seeds: range | None = None) 
     return request
 
 
-def solve_together(requests: Sequence[Request], places: Sequence[str]) -> Callable[[], list[Any]]:
+# The solution of a batch, given the numbers of the requests that it joins.
+Solver = Callable[[list[int], Request], Any]
+
+
+def solve_together(requests: Sequence[Request], places: Sequence[str]) -> Callable[[Solver], list[Any]]:
     """A call that solves each group of requests as one batch. A failure ends with the request's place."""
     # A user's own function may not take a batch.
-    built_in = all(x.function.__module__.startswith("jaxmdp.") for x in requests)
+    built_in = all(x.is_built_in for x in requests)
     groups = groups_of(requests) if built_in and len(requests) > 1 else [[i] for i in range(len(requests))]
     batches = [stacked([requests[i] for i in group]) for group in groups]
 
-    def solve_one(number: int) -> Any:
+    def solve_one(solver: Solver, number: int) -> Any:
         try:
-            return _checked(requests[number])
+            return solver([number], requests[number])
         except (ConfigError, solvers.SolveError) as error:
             error.args = (f"{error}{places[number]}",)
             raise
 
-    def solve_group(group: list[int], batch: Request) -> list[Any]:
+    def solve_group(solver: Solver, group: list[int], batch: Request) -> list[Any]:
         if len(group) > 1:
             try:
-                whole = jax.tree.map(np.asarray, _checked(batch))
+                whole = jax.tree.map(np.asarray, solver(group, batch))
                 return [
                     jax.tree.map(functools.partial(np.take, indices=i, axis=0), whole)
                     for i in range(len(group))
                 ]
             except (ConfigError, solvers.SolveError):
                 pass  # Solving each alone names the one that is at fault.
-        return [solve_one(number) for number in group]
+        return [solve_one(solver, number) for number in group]
 
-    def solve() -> list[Any]:
+    def solve(solver: Solver) -> list[Any]:
         found: dict[int, Any] = {}
         for group, batch in zip(groups, batches, strict=True):
-            found.update(zip(group, solve_group(group, batch), strict=True))
+            found.update(zip(group, solve_group(solver, group, batch), strict=True))
         return [found[i] for i in range(len(requests))]
 
     return solve
-
-
-def _checked(request: Request) -> Any:
-    try:
-        solution = request()
-    except (ValueError, TypeError, OverflowError) as error:
-        raise ConfigError(f"solver: {error}") from error
-    if type(solution) not in SOLUTIONS.values():
-        raise ConfigError(f"solver: {request.name} returned a {type(solution).__name__}, not a Solution")
-    return solution

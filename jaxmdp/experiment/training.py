@@ -19,6 +19,7 @@ from jaxmdp.experiment.parts import Part, state_shapes
 from jaxmdp.experiment.progress import Board, Progress
 from jaxmdp.learners import State
 from jaxmdp.learners.training import advance, first_states
+from jaxmdp.parallel import hosts
 
 # Every chunk has this many records, most of them empty if need be, so that all share one compilation.
 _RECORDS_IN_CHUNK = 64
@@ -124,7 +125,7 @@ class Trainer:
             start = time.monotonic()
             state, found = advance(*part.setting, at.state, counts.reshape(rows, width), exact=exact)
             piece = {name: np.asarray(x).reshape(-1, counts.size)[:, place] for name, x in found.items()}
-            affordable = taken.sum() * _CHUNK_SECONDS / max(time.monotonic() - start, 1e-6)
+            affordable = taken.sum() * _CHUNK_SECONDS / max(*hosts.from_each(time.monotonic() - start), 1e-6)
             # A run that failed counts no more steps, but its records keep their place among the others'.
             ends = updates[: at.records].sum() + taken.cumsum()
             piece["steps"] = np.broadcast_to(ends * state.steps_per_update, piece["steps"].shape)

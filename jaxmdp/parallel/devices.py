@@ -49,7 +49,7 @@ def devices_for(leaves: Sequence[Any]) -> list[Any]:
 
 
 def untyped(array: Any) -> Any:
-    """A concrete array where it lies, without the explicit sharding in its type, which solvers do not track."""
+    """A concrete array where it lies, with no explicit sharding in its type, since solvers track none."""
     if not is_spread(array) or not getattr(
         mesh := getattr(array.sharding, "mesh", None), "explicit_axes", ()
     ):
@@ -73,9 +73,9 @@ def placed(layout: Layout, mesh: Mesh, array: Any, rank: int) -> Any:
         return array
     leading = leading_shape(array, rank)
     sharding = NamedSharding(mesh, spec_of(layout, mesh.axis_names, leading))
-    if isinstance(array, jax.Array) and layout.padded(leading) == leading:
-        if sharding.is_fully_addressable or array.sharding.device_set == sharding.device_set:
-            return jax.device_put(array, sharding)
+    fits = isinstance(array, jax.Array) and layout.padded(leading) == leading
+    if fits and (sharding.is_fully_addressable or array.sharding.device_set == sharding.device_set):  # type: ignore[union-attr]
+        return jax.device_put(array, sharding)
 
     def upload() -> jax.Array:
         numbers = fetched(array)
@@ -116,7 +116,7 @@ def gathered(layout: Layout, result: Any) -> Any:
 def as_placed(
     run: Callable[..., Any], shape: tuple[int, ...], leaves: Sequence[Any], ranks: Sequence[int]
 ) -> Any:
-    """`run` of a traced batch, whose longest axis is shared out if the caller has put it on several devices."""
+    """`run` of a traced batch, with its longest axis shared out if it already lies on several devices."""
     mesh = max((jax.typeof(x).sharding.mesh for x in leaves), key=lambda mesh: mesh.size)
     if math.prod(shape) <= 1 or mesh.size <= 1 or mesh.manual_axes or by_state(leaves):
         return run(*leaves)

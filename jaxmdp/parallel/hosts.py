@@ -70,8 +70,12 @@ def from_each(number: float) -> list[float]:
     return _exchanged([np.array(number, float)])[0].tolist() if are_sharing() else [number]
 
 
+def wait_for_all() -> None:
+    from_each(0)
+
+
 def fetched(array: Any) -> np.ndarray:
-    """All the numbers in an array, or in random keys, on this host. Every process that holds some must ask."""
+    """All the numbers in an array, or in random keys, on this host. Each process that holds any must ask."""
     array = precision.key_data(array)
     if isinstance(array, jax.Array) and not (array.is_fully_addressable or array.is_fully_replicated):
         with jax.enable_x64(True):
@@ -103,7 +107,7 @@ def on_all_hosts(run: Callable[..., Any], layout: Layout, leaves: Sequence[Any],
 
 
 def _exchanged(arrays: list[np.ndarray]) -> list[np.ndarray]:
-    """Each array from every process, along a new first axis. As bytes, they take one message and no rounding."""
+    """Each array from every process, along a new first axis. They travel as bytes, in one message."""
     message = np.concatenate([np.ascontiguousarray(x).reshape(-1).view(np.uint8) for x in arrays])
     parts = np.split(multihost_utils.process_allgather(message), np.cumsum([x.nbytes for x in arrays]), 1)
     return [

@@ -12,6 +12,7 @@ from jaxmdp.solvers.soft import solve_soft
 from jaxmdp.solvers.solution import Solution, SolveError, Status
 from jaxmdp.solvers.undiscounted.average import AverageSolution, solve_average
 from jaxmdp.solvers.value_iteration import GaussSeidel, ValueIteration
+from jaxmdp.solvers.watching import Report
 
 __all__ = [
     "METHODS",
@@ -22,6 +23,7 @@ __all__ = [
     "Method",
     "ModifiedPolicyIteration",
     "PolicyIteration",
+    "Report",
     "Solution",
     "SolveError",
     "State",

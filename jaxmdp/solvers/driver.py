@@ -46,10 +46,12 @@ def _run(model: MDP, request: Request) -> Solution:
             trace = trace.at[state.iterations].set(state.proof.bound, mode="drop")
         return state, trace
 
+    def step(carry: tuple[State, Array | None]) -> tuple[State, Array | None]:
+        state = next_state(request.method, mdp, carry[0])
+        return record(request.watch.seen(state, request.budget) if request.watch else state, carry[1])
+
     trace = jnp.full(request.trace_length, jnp.nan, mdp.dtype) if request.trace_length else None
-    state, trace = lax.while_loop(
-        going, lambda carry: record(next_state(request.method, mdp, carry[0]), carry[1]), record(state, trace)
-    )
+    state, trace = lax.while_loop(going, step, record(state, trace))
     return dataclasses.replace(_solution(model, state, usable), trace=trace)
 
 

@@ -22,6 +22,7 @@ from jaxmdp.solvers.request import METHODS, Request, checked_request, with_trace
 from jaxmdp.solvers.solution import Solution, Status, delivered
 from jaxmdp.solvers.undiscounted import total
 from jaxmdp.solvers.value_iteration import ValueIteration
+from jaxmdp.solvers.watching import Listener, watched
 
 _EVALUATIONS = METHODS | {"exact": PolicyIteration, "iterative": ValueIteration}
 
@@ -38,6 +39,7 @@ def solve(
     initial_value: Any = None,
     trace: bool | int = False,
     throw: bool = True,
+    progress: bool | Listener = False,
 ) -> Solution:
     """The optimal values and a policy, with a proven bound on their error.
 
@@ -54,15 +56,14 @@ def solve(
         trace: Whether to record the bound at each step, or for how many steps. Under a transformation,
             True records the first 1,000.
         throw: Whether a failure raises `SolveError`. Under a transformation, only `status` reports it.
+        progress: Whether an eager solve shows its bound as it goes, or a function to call with each `Report`.
 
     >>> solve(MDP.from_dense([[[1.0]]], [1.0], 0.75)).value
     array([4.])
     """
     request = checked_request(mdp, method, tol, max_iterations, initial_value)
-    solution = with_trace(
-        lambda request: differentiable(_solve, _tangent, bare(mdp), request), request, trace
-    )
-    return delivered(solution, throw, mdp)
+    run = watched(lambda request: differentiable(_solve, _tangent, bare(mdp), request), mdp, progress)
+    return delivered(with_trace(run, request, trace), throw, mdp)
 
 
 def evaluate(
@@ -75,6 +76,7 @@ def evaluate(
     initial_value: Any = None,
     trace: bool | int = False,
     throw: bool = True,
+    progress: bool | Listener = False,
 ) -> Solution:
     """The values of a policy, with a proven bound on their error.
 
@@ -87,7 +89,7 @@ def evaluate(
     def run(request: Request) -> Solution:
         return differentiable(_evaluate, _evaluation_tangent, bare(mdp), policy, valid, request)
 
-    return delivered(with_trace(run, request, trace), throw, mdp)
+    return delivered(with_trace(watched(run, mdp, progress), request, trace), throw, mdp)
 
 
 def _solve(mdp: MDP, request: Request) -> _Result:

@@ -21,6 +21,7 @@ from jaxmdp.solvers.method import Method, bare, checked_start
 from jaxmdp.solvers.policy_iteration import ModifiedPolicyIteration, PolicyIteration
 from jaxmdp.solvers.solution import Solution
 from jaxmdp.solvers.value_iteration import GaussSeidel, ValueIteration
+from jaxmdp.solvers.watching import Watch
 
 METHODS: dict[str, Callable[..., Method]] = {
     "auto": Auto,
@@ -44,6 +45,7 @@ class Request:
     tol: Float[Array, "*batch"] | None = leaf(0, default=None)
     max_iterations: Int[Array, "*batch"] | None = leaf(0, default=None)
     trace_length: int = static(default=0)
+    watch: Watch | None = leaf(0, default=None)
 
     @property
     def budget(self) -> Int[Array, ""]:

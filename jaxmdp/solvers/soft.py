@@ -24,6 +24,7 @@ from jaxmdp.solvers.request import Request, checked_request, with_trace
 from jaxmdp.solvers.solution import Solution, Status, delivered
 from jaxmdp.solvers.undiscounted import stopping, total
 from jaxmdp.solvers.undiscounted.plan import restate
+from jaxmdp.solvers.watching import Listener, watched
 
 
 def solve_soft(
@@ -35,6 +36,7 @@ def solve_soft(
     initial_value: Any = None,
     trace: bool | int = False,
     throw: bool = True,
+    progress: bool | Listener = False,
 ) -> Solution:
     """The values and policy that are optimal when each step also earns `temperature` times its entropy.
 
@@ -52,9 +54,8 @@ def solve_soft(
     Checks().require((temperature >= 0) & (temperature < math.inf), (), cause, temperature)
     temperature = precision.cast(precision.namespace(temperature), temperature, mdp.dtype)
     request = checked_request(mdp, _Newton(temperature), tol, max_iterations, initial_value)
-    solution = with_trace(
-        lambda request: differentiable(_solve, _tangent, bare(mdp), request), request, trace
-    )
+    run = watched(lambda request: differentiable(_solve, _tangent, bare(mdp), request), mdp, progress)
+    solution = with_trace(run, request, trace)
     policy, _ = vectorize_members(_policy, bare(mdp), temperature, solution.value, ranks=(0, 0, 1))
     return delivered(dataclasses.replace(solution, policy=policy), throw)
 
@@ -114,7 +115,16 @@ def _until_it_ends(model: MDP, request: Request) -> Solution:
     start = request.start(model)
     guess, budget = plan.offset if start is None else start, jnp.where(usable, request.budget, 0)
     look, steps = stopping.converge(
-        method, mdp, None, plan.stop, guess, lambda _: 0, budget, jnp.bool(start is None), None
+        method,
+        mdp,
+        None,
+        plan.stop,
+        guess,
+        lambda _: 0,
+        budget,
+        jnp.bool(start is None),
+        None,
+        watch=request.watch,
     )
     policy, _ = _softmax(look.advantage, method.temperature)  # type: ignore[attr-defined]
     time = linear.member_resolvent(mdp, (~mdp.terminal).astype(mdp.dtype), policy)

@@ -24,6 +24,7 @@ from jaxmdp.solvers.solution import Certified, Status, delivered, first_that_hol
 from jaxmdp.solvers.undiscounted import relative
 from jaxmdp.solvers.undiscounted.gain import Gains, gains
 from jaxmdp.solvers.undiscounted.plan import Plan, restate
+from jaxmdp.solvers.watching import Listener, watched
 
 _MOST_ROUNDS = 5
 
@@ -56,6 +57,7 @@ def solve_average(
     max_iterations: Any = None,
     initial_value: Any = None,
     throw: bool = True,
+    progress: bool | Listener = False,
 ) -> AverageSolution:
     """The best long-run average reward from each state, with a proven bound on its error.
 
@@ -67,7 +69,8 @@ def solve_average(
     ([0.5, 0.5], [0.25, -0.25])
     """
     request = checked_request(mdp, method, tol, max_iterations, initial_value)
-    return delivered(differentiable(_run, _no_tangent, bare(mdp), request), throw)
+    run = watched(lambda request: differentiable(_run, _no_tangent, bare(mdp), request), mdp, progress)
+    return delivered(run(request), throw)
 
 
 def _run(mdp: MDP, request: Request) -> tuple[AverageSolution, None]:
@@ -136,13 +139,18 @@ class _Round(NamedTuple):
 
 
 def _best_bias(
-    method: Method, mdp: MDP, guess: Float[Array, " s"], accuracy: Scalar, budget: Int[Array, ""], sure: bool
+    request: Request,
+    mdp: MDP,
+    guess: Float[Array, " s"],
+    accuracy: Scalar,
+    budget: Int[Array, ""],
+    sure: bool,
 ) -> _Round:
     """Find relative values and shift them to the greedy policy's bias, until that changes no choice."""
 
     def improve(last: _Round) -> _Round:
         look, progress = relative.converge(
-            method, mdp, None, last.bias, accuracy, budget - last.iterations, sure
+            request.method, mdp, None, last.bias, accuracy, budget - last.iterations, sure, request.watch
         )
         settled, best = look.width[0] <= jnp.maximum(accuracy, 4 * look.rounding), largest(look.advantage)
 
@@ -176,7 +184,7 @@ def _optimise(
     asked = jnp.asarray(DEFAULT_TOL if request.tol is None else request.tol, mdp.dtype)
     doubt = jnp.zeros_like(asked) if known is None else known.best_doubt.max()
     accuracy = jnp.maximum(asked / 2, 4 * doubt)
-    found = _best_bias(request.method, mdp, guess, accuracy, budget, sure=known is not None)
+    found = _best_bias(request, mdp, guess, accuracy, budget, sure=known is not None)
     bias, policy, middle, bound, rounding, steps, *_ = found
     if known is None:
         level = jnp.where(mdp.terminal.any(), 0, middle)

@@ -22,6 +22,7 @@ from jaxmdp.solvers import linear
 from jaxmdp.solvers.certificate import Scalar
 from jaxmdp.solvers.method import Method, State, first_state, next_state
 from jaxmdp.solvers.policy_iteration import PolicyIteration
+from jaxmdp.solvers.watching import Watch
 
 # A long horizon is hard for iterative linear solves until the policy is good, so they start with this.
 _FIRST_SPARSE_HORIZON = 1e4
@@ -91,6 +92,7 @@ def correction(
     budget: Int[Array, ""],
     cold: Bool[Array, ""],
     wary: Bool[Array, ""] | bool = False,
+    watch: Watch | None = None,
 ) -> tuple[Float[Array, " s"], Int[Array, " s"], Int[Array, ""]]:
     """The discounted optimum of `shaped`, whose rewards are advantages; its policy; and the steps taken.
 
@@ -123,7 +125,11 @@ def correction(
             patient = state.stalls.astype(mdp.dtype) <= patience
             return short & patient & (state.iterations < budget - progress.iterations)
 
-        state = lax.while_loop(going, lambda state: next_state(method, mdp, state), state)
+        def step(state: State) -> State:
+            state = next_state(method, mdp, state)
+            return watch.seen(state, budget - progress.iterations) if watch else state
+
+        state = lax.while_loop(going, step, state)
         return state.backed_up, state.policy, state.iterations
 
     width = method.widest_operation(mdp)

@@ -20,6 +20,7 @@ from jaxmdp.solvers.certificate import Proof, Scalar, Scales
 from jaxmdp.solvers.method import Method
 from jaxmdp.solvers.undiscounted.proximal import Progress, balanced_horizon, correction
 from jaxmdp.solvers.undiscounted.stopping import Vector, over_group
+from jaxmdp.solvers.watching import Watch
 
 
 class Relative(NamedTuple):
@@ -61,6 +62,7 @@ def converge(
     accuracy: Scalar,
     budget: Int[Array, ""],
     sure: bool,
+    watch: Watch | None = None,
 ) -> tuple[Relative, Progress]:
     """Correct `guess` until the gain and, by estimate, the value are within `accuracy` or rounding.
 
@@ -82,7 +84,10 @@ def converge(
             mdp, reward=jnp.where(mdp.mask, reward, 0), terminal_value=jnp.zeros_like(mdp.terminal_value)
         )
         cold = (progress.corrections == 0) & (guess == 0).all()
-        change, _, steps = correction(method, shaped, progress, goal(look, progress) / 2, budget, cold)
+        inner = watch and watch.correcting(look.value, "average")
+        change, _, steps = correction(
+            method, shaped, progress, goal(look, progress) / 2, budget, cold, watch=inner
+        )
         middle, moved = _range(group, change)
         new = look_at(mdp, group, look.value + (change - jnp.where(pinned, 0, middle)))
         before, after = look.width.max(), new.width.max()

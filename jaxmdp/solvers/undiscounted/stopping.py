@@ -20,6 +20,7 @@ from jaxmdp.solvers.certificate import Proof, Scalar, Scales
 from jaxmdp.solvers.method import Method
 from jaxmdp.solvers.undiscounted.plan import Plan
 from jaxmdp.solvers.undiscounted.proximal import Progress, correction
+from jaxmdp.solvers.watching import Watch
 
 Vector = Float[Array, " s"]
 
@@ -67,6 +68,7 @@ def solve(
     budget: Int[Array, ""],
     goal: Scalar,
     rewire: Any,
+    watch: Watch | None = None,
 ) -> Answer:
     """Solve one plan to a bound of `goal`, or to rounding.
 
@@ -121,6 +123,7 @@ def solve(
             cold,
             rewire,
             ~timing & free,
+            watch and watch.correcting(plan.offset, "total", muted=timing),
         )
         unit = 4 * jnp.maximum(look.rounding, look.residual)
         reward, stop = (
@@ -161,6 +164,7 @@ def converge(
     cold: Bool[Array, ""],
     rewire: Any,
     wary: Bool[Array, ""] | bool = False,
+    watch: Watch | None = None,
 ) -> tuple[Look, Int[Array, ""]]:
     """Correct `guess` until its residual is within `accuracy` or rounding.
 
@@ -195,8 +199,9 @@ def converge(
             terminal_value=jnp.where(look.stopping, stop - look.value, 0),
         )
         goal = jnp.maximum(accuracy(look), look.rounding / 2)
+        inner = watch and watch.correcting(look.value, "total")
         change, _, steps = correction(
-            method, shaped, progress, goal, budget, cold & (progress.corrections == 0), wary
+            method, shaped, progress, goal, budget, cold & (progress.corrections == 0), wary, inner
         )
         value = look.value + change
         new = look_at(value if leader is None else gather(value, leader), False)

@@ -78,7 +78,9 @@ def _survey(mdp: MDP, request: Request) -> tuple[Plan, Scales, Array, Int[Array,
 
 def _solve_plan(mdp: MDP, plan: Plan, request: Request, rewire: Array | None) -> stopping.Answer:
     goal = jnp.asarray(DEFAULT_TOL if request.tol is None else request.tol, mdp.dtype)
-    return stopping.solve(request.method, mdp, plan, request.start(mdp), request.budget, goal, rewire)
+    return stopping.solve(
+        request.method, mdp, plan, request.start(mdp), request.budget, goal, rewire, request.watch
+    )
 
 
 def solution_of(mdp: MDP, answer: stopping.Answer, request: Request) -> tuple[Solution, Bool[Array, " s"]]:
