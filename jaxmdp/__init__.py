@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from jaxmdp.envs import episode_returns
     from jaxmdp.formats import load, save
     from jaxmdp.learners import train
-    from jaxmdp.model import MDP, ModelError, Rule, operators
+    from jaxmdp.model import MDP, ModelError, Rule, operators, shard
     from jaxmdp.model.stack import stack
     from jaxmdp.policies import Policy
     from jaxmdp.solvers import (
@@ -64,6 +64,7 @@ __all__ = [
     "pomdp",
     "problems",
     "save",
+    "shard",
     "solve",
     "solve_average",
     "solve_finite_horizon",
@@ -80,7 +81,7 @@ __getattr__, __dir__ = on_first_use(
         "envs": ["episode_returns"],
         "formats": ["load", "save"],
         "learners": ["train"],
-        "model": ["MDP", "ModelError", "Rule", "operators", "stack"],
+        "model": ["MDP", "ModelError", "Rule", "operators", "shard", "stack"],
         "policies": ["Policy"],
         "solvers": [
             "Solution",

@@ -79,7 +79,8 @@ def solve_all(
         if len(parts) > 1:
             builder.forget()
         requests = [build_request(builder, at_cell(config, cells[x.cell]), x.seeds) for x in part]
-        solve = solve_together(requests, [where(cells[x.cell]) + _among(x.seeds) for x in part])
+        places = [where(cells[x.cell]) + _among(x.seeds) for x in part]
+        solve = solve_together(requests, places, config.get("shard"))
         start = time.perf_counter()
         solutions = solve(functools.partial(solve_new, part))
         first += time.perf_counter() - start

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,13 +22,18 @@ from jaxmdp.experiment.config import Config
 from jaxmdp.experiment.errors import ConfigError, blamed_on
 from jaxmdp.model import MDP
 from jaxmdp.model.checks import as_array, require_memory
+from jaxmdp.model.sharding import shard
 from jaxmdp.pytrees import declared_batch_shape, leaf, pytree, static
+from jaxmdp.solvers.watching import work_of
 
 # The arguments of the built-in solvers whose leading axes are a batch, by the rank of one member.
 _NUMBERS, _VECTORS = ("tol", "max_iterations", "temperature"), ("initial_value", "final_value")
 
 # With what is made on the way to it.
 _BYTES_FOR_A_KEY = 32
+
+# The transitions from which a model is sharded by state unless the config says otherwise.
+_LARGE = 2**22
 
 SOLUTIONS: dict[str, Any] = {
     x.__name__: x for x in (solvers.Solution, solvers.AverageSolution, solvers.LinearProgramSolution)
@@ -109,16 +115,18 @@ def build_request(builder: Builder, config: Config, seeds: range | None = None) 
 Solver = Callable[[list[int], Request], Any]
 
 
-def solve_together(requests: Sequence[Request], places: Sequence[str]) -> Callable[[Solver], list[Any]]:
+def solve_together(
+    requests: Sequence[Request], places: Sequence[str], by_state: bool | None
+) -> Callable[[Solver], list[Any]]:
     """A call that solves each group of requests as one batch. A failure ends with the request's place."""
     # A user's own function may not take a batch.
     built_in = all(x.is_built_in for x in requests)
     groups = groups_of(requests) if built_in and len(requests) > 1 else [[i] for i in range(len(requests))]
-    batches = [stacked([requests[i] for i in group]) for group in groups]
+    batches = [_sharded(stacked([requests[i] for i in group]), by_state) for group in groups]
 
-    def solve_one(solver: Solver, number: int) -> Any:
+    def solve_one(solver: Solver, number: int, request: Request) -> Any:
         try:
-            return solver([number], requests[number])
+            return solver([number], request)
         except (ConfigError, solvers.SolveError) as error:
             error.args = (f"{error}{places[number]}",)
             raise
@@ -133,7 +141,8 @@ def solve_together(requests: Sequence[Request], places: Sequence[str]) -> Callab
                 ]
             except (ConfigError, solvers.SolveError):
                 pass  # Solving each alone names the one that is at fault.
-        return [solve_one(solver, number) for number in group]
+            return [solve_one(solver, i, _sharded(requests[i], by_state)) for i in group]
+        return [solve_one(solver, group[0], batch)]
 
     def solve(solver: Solver) -> list[Any]:
         found: dict[int, Any] = {}
@@ -142,3 +151,15 @@ def solve_together(requests: Sequence[Request], places: Sequence[str]) -> Callab
         return [found[i] for i in range(len(requests))]
 
     return solve
+
+
+def _sharded(request: Request, wanted: bool | None) -> Request:
+    """With its model sharded by state: by default if it is large and the batch leaves devices idle."""
+    if wanted is None:
+        whole = (
+            isinstance(request.method, solvers.GaussSeidel)
+            or request.function is solvers.solve_linear_program
+        )
+        few = 2 * math.prod(declared_batch_shape(request)) <= jax.device_count()
+        wanted = request.is_built_in and not whole and few and work_of(request.model) >= _LARGE
+    return dataclasses.replace(request, model=shard(request.model)) if wanted else request

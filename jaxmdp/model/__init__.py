@@ -7,6 +7,7 @@ from jaxmdp.model.dense import Dense
 from jaxmdp.model.implicit import Implicit
 from jaxmdp.model.mdp import MDP
 from jaxmdp.model.rule import Rule
+from jaxmdp.model.sharding import shard
 from jaxmdp.model.sparse import Sparse
 from jaxmdp.model.stack import stack
 from jaxmdp.model.transitions import Transitions
@@ -21,5 +22,6 @@ __all__ = [
     "Sparse",
     "Transitions",
     "operators",
+    "shard",
     "stack",
 ]

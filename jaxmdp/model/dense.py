@@ -54,7 +54,9 @@ class Dense:
     def expect(self, value: Float[Array, " s"]) -> Float[Array, "s a"]:
         if self.chosen is not None:
             return self.expect_pairs(self.chosen, value)[:, None]
-        return product(self.probabilities.reshape(-1, self.width), value).reshape(self.width, -1)
+        return product(self.probabilities.reshape(-1, self.width), value).reshape(
+            self.probabilities.shape[:2]
+        )
 
     def expect_pairs(self, pairs: Int[Array, " n"], value: Float[Array, " s"]) -> Float[Array, " n"]:
         """`expect` at some pairs only, each numbered state * actions + action."""
@@ -67,7 +69,7 @@ class Dense:
         )
 
     def restrict(self, actions: Int[Array, " s"]) -> Dense:
-        pairs = jnp.arange(self.width, dtype=actions.dtype) * self.probabilities.shape[1] + actions
+        pairs = jnp.arange(len(actions), dtype=actions.dtype) * self.probabilities.shape[1] + actions
         if self.width > _LARGEST_COPIED:
             return Dense(self.probabilities, chosen=pairs)
         return Dense(self._rows(pairs)[:, None])

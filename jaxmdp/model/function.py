@@ -32,12 +32,14 @@ class Function(Implicit):
         scale: What makes each row sum to 1, or 0 for a row that is never used.
         shared: The same moves in a shorter form, if the rule has one.
         pays: Whether a sample pays the rule's reward.
+        first: If the rows are one device's block, the state at which that starts.
     """
 
     rule: Rule
     scale: Float[Array, "*batch s a"] = leaf(2)
     shared: SharedMoves | None = None
     pays: bool = static(default=True)
+    first: Int[Array, ""] | None = leaf(0, default=None)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -119,6 +121,7 @@ class Function(Implicit):
     def _rows(self, state: Int[Array, ""], actions: Int[Array, " n"]) -> tuple[Array, Array, Array]:
         """Next states, chances and rewards [n, e], made harmless where the rule may return anything."""
         grid = self.rule.states
+        state = state if self.first is None else jnp.minimum(self.first + state, len(grid) - 1)
         found = jax.vmap(self.rule.outcomes, (None, 0))(grid.point(state), actions)
         chances, rewards = (jnp.where(jnp.isfinite(x), x, 0).astype(self.dtype) for x in found[:0:-1])
         return jnp.clip(grid.index(found.next_state), 0, len(grid) - 1), chances, rewards

@@ -96,10 +96,18 @@ class Implicit:
         """The same transitions, written out."""
         return Dense(self.to_dense())
 
+    @property
+    def is_listable(self) -> bool:
+        return self.listed_size <= MOST_LISTED
+
+    def with_rows(self) -> Dense | Sparse:
+        """`listed`, of a batch too."""
+        return vectorize_members(listed, require_listable(self))
+
 
 def is_listable(transitions: Any) -> bool:
     """Whether the rows are stored, or are few enough to write out."""
-    return not isinstance(transitions, Implicit) or transitions.listed_size <= MOST_LISTED
+    return not isinstance(transitions, Implicit) or transitions.is_listable
 
 
 def require_listable(transitions: Implicit) -> Implicit:
@@ -113,9 +121,7 @@ def require_listable(transitions: Implicit) -> Implicit:
 
 def with_rows(transitions: Any) -> Any:
     """A storage, or a batch, that holds its rows."""
-    if not isinstance(transitions, Implicit):
-        return transitions
-    return vectorize_members(listed, require_listable(transitions))
+    return transitions.with_rows() if isinstance(transitions, Implicit) else transitions
 
 
 def listed(transitions: Implicit) -> Dense | Sparse:

@@ -28,6 +28,19 @@ class Overflow:
     starts: Int[Array, "*batch pairs+1"] = leaf(1)
     rewards: Float[Array, "*batch n"] | None = leaf(1, default=None)
 
+    def added(
+        self, rows: Float[Array, "s a"], function: Callable[[Array, Array], Array]
+    ) -> Float[Array, "s a"]:
+        """`rows` plus these entries' part of the expectation of `function(state, next_state)`."""
+        terms = self.probabilities * function(self.pairs // rows.shape[1], self.next_states)
+        flat = rows.ravel().at[self.pairs].add(terms, indices_are_sorted=True, mode="promise_in_bounds")
+        return flat.reshape(rows.shape)
+
+    def mix(self, weights: Float[Array, "s a"]) -> Overflow:
+        count = weights.shape[1]
+        chances = self.probabilities * gather(weights.ravel(), self.pairs)
+        return Overflow(self.pairs // count, self.next_states, chances, self.starts[::count])
+
 
 @pytree
 class Sparse:
@@ -55,11 +68,7 @@ class Sparse:
         rows = total(
             lambda at, to, chance: chance * function(at, to), states, self.next_states, self.probabilities
         )
-        if (extra := self.overflow) is None:
-            return rows
-        terms = extra.probabilities * function(extra.pairs // rows.shape[1], extra.next_states)
-        flat = rows.ravel().at[extra.pairs].add(terms, indices_are_sorted=True, mode="promise_in_bounds")
-        return flat.reshape(rows.shape)
+        return rows if self.overflow is None else self.overflow.added(rows, function)
 
     def restrict(self, actions: Int[Array, " s"]) -> Sparse:
         states, count, width = self.probabilities.shape
@@ -167,8 +176,4 @@ class Sparse:
         return Sparse(self.next_states, self.probabilities, overflow=overflow)
 
     def _mix_overflow(self, weights: Float[Array, "s a"]) -> Overflow | None:
-        if (extra := self.overflow) is None:
-            return None
-        count = weights.shape[1]
-        chances = extra.probabilities * gather(weights.ravel(), extra.pairs)
-        return Overflow(extra.pairs // count, extra.next_states, chances, extra.starts[::count])
+        return self.overflow and self.overflow.mix(weights)

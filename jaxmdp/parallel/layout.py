@@ -54,13 +54,18 @@ class Layout(NamedTuple):
         )
 
 
-def block_of(array: np.ndarray, index: tuple[slice, ...]) -> np.ndarray:
-    """`array[index]`, with the last entry repeated where a slice runs past the end."""
-    block = array[(*index, ...)]
-    missing = [max((part.stop or 0) - n, 0) for part, n in zip(index, array.shape, strict=False)]
-    if not any(missing):
-        return block
-    return np.pad(block, [(0, n) for n in missing] + [(0, 0)] * (array.ndim - len(missing)), "edge")
+def block_of(array: np.ndarray, index: tuple[slice, ...], fill: Any = "edge") -> np.ndarray:
+    """`array[index]`, as if `np.pad` had gone on past the end in the mode `fill`."""
+    for axis, part in enumerate(index):
+        before, length = [slice(None)] * axis, array.shape[axis]
+        if (stop := part.stop or length) <= length:
+            array = array[(*before, part)]
+            continue
+        widths = [(0, stop - length if i == axis else 0) for i in range(array.ndim)]
+        # The last entry comes along even if the block lies wholly past it.
+        padded = np.pad(array[(*before, slice(min(part.start, length - 1), None))], widths, fill)
+        array = padded[(*before, slice(part.start - stop, None))]
+    return array
 
 
 @functools.lru_cache(maxsize=256)

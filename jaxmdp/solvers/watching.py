@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextvars
 import dataclasses
 import itertools
 import math
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -152,7 +154,7 @@ def watched(run: Callable[[Any], Any], mdp: MDP, progress: bool | Listener) -> C
         watch = Watch(np.int32(ticket), members, stride, np.asarray(request.budget))
         line = _lines[ticket] = _Line(listener, bellman.sign(mdp), [])
         try:
-            solution = jax.block_until_ready(run(dataclasses.replace(request, watch=watch)))
+            solution = _interruptibly(run, dataclasses.replace(request, watch=watch))
         finally:
             del _lines[ticket]
         if line.errors:
@@ -167,6 +169,22 @@ def watched(run: Callable[[Any], Any], mdp: MDP, progress: bool | Listener) -> C
         return solution
 
     return printing if progress is True else lambda request: listening(request, progress)
+
+
+def _interruptibly(run: Callable[[Any], Any], request: Any) -> Any:
+    """`run(request)` on another thread. A program with callbacks holds its own, which then misses Ctrl-C."""
+    x64, device = jax.enable_x64.value, jax.default_device.value
+
+    def work() -> Any:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return jax.block_until_ready(run(request))
+
+    worker = ThreadPoolExecutor(1, "jaxmdp-solve")
+    done = worker.submit(contextvars.copy_context().run, work)
+    worker.shutdown(wait=False)
+    while not wait([done], 0.1).done:
+        pass
+    return done.result()
 
 
 class _Status:

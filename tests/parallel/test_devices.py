@@ -1,0 +1,40 @@
+"""Batches and models over several devices."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jaxmdp.parallel.layout import Layout, block_of
+
+
+@pytest.mark.slow
+def test_on_four_virtual_devices():
+    """JAX fixes the number of devices when it starts, so these tests get a process of their own."""
+    here = Path(__file__).parent
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", here / "four_devices.py"]
+    settings = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
+    done = subprocess.run(
+        command, cwd=here.parents[1], env=settings, capture_output=True, text=True, timeout=900
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("shape", "workers", "counts"),
+    [((7,), 4, (4,)), ((5,), 4, (3,)), ((2, 2), 4, (2, 2)), ((3, 8), 4, (1, 4))],
+)
+def test_blocks_cover_a_batch(shape, workers, counts):
+    members = np.arange(np.prod(shape)).reshape(shape)
+    layout = Layout.best(shape, workers, [members], [0])
+    assert layout.counts == counts
+    blocks = np.array([block_of(members, layout.index(number, shape)) for number in range(workers)])
+    assert blocks.shape[1:] == layout.block
+    np.testing.assert_array_equal(np.unique(blocks), members.ravel())
+
+
+def test_the_axis_with_the_large_arrays_is_cut():
+    assert Layout.best((4, 8), 4, [np.zeros((8, 100)), np.zeros((4, 1))], [1, 0]).counts == (1, 4)
