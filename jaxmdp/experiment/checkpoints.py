@@ -9,6 +9,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from jaxmdp.experiment.arrays import Arrays
 from jaxmdp.experiment.folder import UNFINISHED, Folder
 
@@ -84,4 +86,7 @@ def _checkpointer() -> Any:
     # Importing orbax takes a second, and it uses names that the latest JAX has deprecated.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         import orbax.checkpoint as orbax
-    return orbax.Checkpointer(orbax.PyTreeCheckpointHandler())
+    # Each process has the whole state, so orbax must not wait for the others.
+    alone = orbax.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()})
+    handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return orbax.Checkpointer(handler, multiprocessing_options=alone)

@@ -24,6 +24,7 @@ def share_runs(coordinator, number):
     shapes, on_all_cores = set(), batch._on_all_cores
     batch._on_all_cores = lambda job, shape, leaves: shapes.add(shape) or on_all_cores(job, shape, leaves)
     jm.experiment.run(SOLVING, "solved")
+    jm.experiment.run(TRAINING | {"steps": 1000}, "trained")
     jm.experiment.run(TRAINING, "trained")
     assert shapes == {(4,), (2,)}, shapes
 

@@ -50,7 +50,10 @@ def log(number):
 
 
 def finish(processes):
-    assert [x.wait(240) for x in processes] == [0, 0], log(0) + log(1)
+    deadline = time.monotonic() + 300
+    while None in (codes := [x.poll() for x in processes]) and not any(codes) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert codes == [0, 0], log(0) + log(1)
 
 
 @pytest.mark.slow
@@ -63,7 +66,7 @@ def test_two_processes_give_the_answers_of_one():
 
 @pytest.mark.slow
 def test_a_death_stops_the_other_and_the_run_resumes():
-    problem = {"name": "garnet", "states": 20_001, "actions": 2, "branching": 1, "discount": 0.995}
+    problem = {"name": "garnet", "states": 50_001, "actions": 4, "branching": 1, "discount": 0.97}
     Path("config.yaml").write_text(
         json.dumps({"problem": problem, "solver": "value_iteration", "shard": True})
     )
