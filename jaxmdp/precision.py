@@ -134,10 +134,16 @@ def _upload_once(array: Any) -> Any:
     return _uploads[id(array)]
 
 
+def _as_allowed(array: Any) -> jax.Array:
+    """JAX rounds NumPy's float64 to its setting, but not its own, which a sharded model holds."""
+    array = jnp.asarray(array)
+    return array.astype(np.float32) if array.dtype == np.float64 != allowed(np.float64) else array
+
+
 def call(function: Callable[..., T], *arguments: Any, upload: bool = True) -> T:
     """Call a JAX function at the precision of its arguments. Without `upload`, it places them itself."""
     if not is_eager():
-        return function(*jax.tree.map(jnp.asarray, arguments))
+        return function(*jax.tree.map(_as_allowed, arguments))
     with jax.enable_x64(True):
         result = function(*(arguments if on_cpu() or not upload else jax.tree.map(_upload_once, arguments)))
     leaves, structure = jax.tree.flatten(result)

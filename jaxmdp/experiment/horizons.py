@@ -6,6 +6,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -71,12 +72,12 @@ def in_slices(
     goal = np.broadcast_to(np.maximum(DEFAULT_TOL, bound) if tol is None else tol, bound.shape).astype(
         model.dtype
     )
-    solution = Solution(
-        np.concatenate([*values, np.asarray(slices[0].value)[..., -1:, :]], -2),  # type: ignore[arg-type]
-        np.concatenate([x.policy for x in reversed(slices)], -2),  # type: ignore[arg-type]
-        bound,  # type: ignore[arg-type]
-        goal,  # type: ignore[arg-type]
-        np.where(bound <= goal, Status.CONVERGED, Status.PRECISION).astype(np.int32),  # type: ignore[arg-type]
+    fields: tuple[Any, ...] = (
+        np.concatenate([*values, np.asarray(slices[0].value)[..., -1:, :]], -2),
+        np.concatenate([x.policy for x in reversed(slices)], -2),
+        bound,
+        goal,
+        np.where(bound <= goal, Status.CONVERGED, Status.PRECISION).astype(np.int32),
         np.sum([x.iterations for x in slices], 0, np.int32),
     )
-    return delivered(solution, throw=True)
+    return delivered(Solution(*fields), throw=True)

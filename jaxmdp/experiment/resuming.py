@@ -96,9 +96,9 @@ class Keeper:
     def _watch(self, name: str, request: Request, found: Arrays) -> Any:
         batch, states = declared_batch_shape(request), request.model.num_states
         # A trace must have every step.
-        resumes = np.shape(found.get("start")) == (*batch, states) and not json.loads(request.options).get(
-            "trace"
-        )
+        resumes = np.shape(found.get("start", ())) == (*batch, states) and not json.loads(
+            request.options
+        ).get("trace")
         before = found["iterations"] if resumes else np.zeros(batch, np.int32)
         # Most batches never report, and until then zeros take no memory.
         start = found["start"].copy() if resumes else np.zeros((*batch, states), request.model.dtype)

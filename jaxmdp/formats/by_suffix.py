@@ -11,6 +11,7 @@ from jaxmdp import precision
 from jaxmdp.formats import cassandra, npz, table, table_writer
 from jaxmdp.formats.files import replacing
 from jaxmdp.model import MDP, Dense, ModelError, Options, Sparse
+from jaxmdp.model.sharding import unsharded
 
 
 class _Format(NamedTuple):
@@ -80,6 +81,7 @@ def save(path: str | os.PathLike[str], model: MDP) -> None:
         write = _format(path).write
         if precision.is_traced(model):
             raise ModelError("a model can only be saved outside jit, vmap and grad")
+        model = unsharded(model)
         if not isinstance(model.transitions, Dense | Sparse):
             raise ModelError(f"no file can hold transitions of type {type(model.transitions).__name__}")
         if model.batch_shape and write is not npz.write:

@@ -109,21 +109,21 @@ def with_shape(array: Any, member_shape: tuple[int, ...], batch: tuple[int, ...]
     return array
 
 
-def available_memory() -> int:
-    """The bytes that a new model may take, on the host, in its container and on the device."""
+def available_memory(devices: int = 1) -> int:
+    """The bytes that a new model may take, on the host, in its container and on so many devices."""
     limits = [psutil.virtual_memory().available]
     container = Path("/sys/fs/cgroup/memory.max")
     if container.exists() and (limit := container.read_text().strip()).isdigit():
         limits.append(int(limit))
     if device := jax.local_devices()[0].memory_stats():
-        limits.append(device.get("bytes_limit", limits[0]))
+        limits.append(devices * device.get("bytes_limit", limits[0]))
     return min(limits)
 
 
 def require_memory(shape: Sequence[int], bytes_each: int, advice: str, what: str = "transitions") -> None:
     """Refuse arrays of `shape` that would not fit, before anything is allocated."""
     needed = math.prod(shape) * bytes_each
-    if needed > 2**26 and needed > (available := available_memory()):
+    if needed > 2**26 and needed > (available := available_memory(jax.device_count())):
         raise ModelError(
             f"{what} of shape {tuple(shape)} need {needed / 2**30:,.1f} GiB, "
             f"and {available / 2**30:,.1f} GiB is available. {advice}"

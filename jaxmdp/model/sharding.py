@@ -1,4 +1,4 @@
-"""`shard`."""
+"""Divide a model among devices, and put it together again."""
 
 from __future__ import annotations
 
@@ -39,17 +39,16 @@ def shard(mdp: MDP, devices: Sequence[Any] | None = None) -> MDP:
     listed = isinstance(devices, Sequence | np.ndarray) and all(isinstance(x, jax.Device) for x in devices)
     if not listed or not 0 < len(set(devices)) == len(devices):
         raise ModelError(f"devices is {devices!r}, but it must list different devices, as jax.devices() does")
-    mesh, source = Mesh(np.array(devices), (STATES,)), mdp.transitions
-    if isinstance(source, Sharded):
-        if source.mesh == mesh:
-            return mdp
-        mdp = finish(dataclasses.replace(mdp, transitions=(source := source.whole())))
+    mesh = Mesh(np.array(devices), (STATES,))
+    if isinstance(mdp.transitions, Sharded) and mdp.transitions.mesh == mesh:
+        return mdp
+    source = (mdp := unsharded(mdp)).transitions
     if 1 < mesh.size <= math.prod(pytrees.batch_shape(source)):
         return _by_member(mdp, list(devices))
     if mesh.size == 1 or not isinstance(source, Rows):
         return mdp
     overflow = source.overflow if isinstance(source, Sparse) else None
-    rows = source if overflow is None else dataclasses.replace(source, overflow=None)  # type: ignore[call-arg]
+    rows = source if overflow is None else dataclasses.replace(source, overflow=None)  # type: ignore[arg-type]
     # A row of zeros is empty. The list stays sorted if its last pair is repeated, with no chance.
     place = functools.partial(_placed, mesh)
     if overflow is not None:
@@ -58,6 +57,13 @@ def shard(mdp: MDP, devices: Sequence[Any] | None = None) -> MDP:
     return dataclasses.replace(
         mdp, transitions=Sharded(map_by_state(place, rows), overflow, mesh, mdp.num_states)
     )
+
+
+def unsharded(mdp: MDP) -> MDP:
+    """The model from which one that is sharded by state was made, or any other as it is."""
+    if not isinstance(source := mdp.transitions, Sharded):
+        return mdp
+    return finish(dataclasses.replace(mdp, transitions=source.whole()))
 
 
 def _by_member(mdp: MDP, devices: list[Any]) -> MDP:

@@ -123,8 +123,9 @@ def if_any(flags: Any, compute: Callable[[], T], otherwise: T) -> T:
 
 def _call(schedule: Callable[..., Any], job: _Job, leaves: list[Any]) -> Any:
     # A batch must not go whole to the first of several devices.
-    upload = not devices.are_several() or math.prod(job.batch_shape(leaves)) == 1
-    return precision.call(functools.partial(schedule, job), *leaves, upload=upload)
+    divided = devices.are_several() and precision.is_eager() and math.prod(job.batch_shape(leaves)) > 1
+    divided = divided and (hosts.are_sharing() or len(devices.devices_for(leaves)) > 1)
+    return precision.call(functools.partial(schedule, job), *leaves, upload=not divided)
 
 
 def _together(job: _Job, *leaves: Any) -> Any:

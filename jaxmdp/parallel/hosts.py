@@ -90,7 +90,7 @@ def on_all_hosts(run: Callable[..., Any], layout: Layout, leaves: Sequence[Any],
         if math.prod(leading := leading_shape(array, rank)) == 1:
             return array
         return precision.keys_like(
-            array, block_of(fetched(array), layout.index(jax.process_index(), leading))
+            array, block_of(fetched(array), layout.place(jax.process_index(), leading))
         )
 
     with across_hosts(False):
@@ -100,7 +100,7 @@ def on_all_hosts(run: Callable[..., Any], layout: Layout, leaves: Sequence[Any],
         member = blocks.shape[1 + len(layout.shape) :]
         whole = np.empty(layout.padded(layout.shape) + member, blocks.dtype)
         for number in range(math.prod(layout.counts)):
-            whole[layout.index(number, layout.shape)] = blocks[number]
+            whole[layout.place(number, layout.shape)] = blocks[number]
         return precision.keys_like(like, jax.device_put(whole[tuple(map(slice, layout.shape))]))
 
     return jax.tree.unflatten(structure, map(joined, own, _exchanged(list(map(fetched, own)))))

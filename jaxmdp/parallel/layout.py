@@ -44,7 +44,7 @@ class Layout(NamedTuple):
             1 if axis is None else self.block[axis] * self.counts[axis] for axis in self.cuts(leading)
         )
 
-    def index(self, number: int, leading: tuple[int, ...]) -> tuple[slice, ...]:
+    def place(self, number: int, leading: tuple[int, ...]) -> tuple[slice, ...]:
         """Where a block lies in a leaf. Numbers beyond the last block start again from the first."""
         position = np.unravel_index(number % math.prod(self.counts), self.counts)
         starts = [int(place) * length for place, length in zip(position, self.block, strict=True)]

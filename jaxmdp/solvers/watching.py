@@ -90,7 +90,7 @@ class Watch:
 
         def report(unheard: Array) -> Array:
             value, bound, residual = state.backed_up, proof.bound, proof.span / 2
-            if self.criterion != "discounted":
+            if self.base is not None:
                 residual += (1 - proof.scales.discount) * (proof.greatest - proof.least) / 2
                 bound = residual + (proof.rounding if self.criterion == "average" else jnp.inf)
                 # Without an end, a long horizon adds a large constant that means nothing.

@@ -125,6 +125,16 @@ def test_a_model_sharded_by_state(storage):
     assert_same_trees(jm.shard(sharded, jax.devices()[:1]), model)
 
 
+def test_float64_by_state_under_jit_and_in_a_file(tmp_path):
+    model = with_long_rows()
+    sharded, value = jm.shard(model), np.arange(float(STATES))
+    rounded = jax.jit(jm.bellman.q_values)(sharded, value)
+    assert rounded.dtype == np.float32
+    np.testing.assert_allclose(rounded, jm.bellman.q_values(model, value), atol=1e-4)
+    jm.save(tmp_path / "model.npz", sharded)
+    np.testing.assert_array_equal(jm.load(tmp_path / "model.npz").to_dense(), model.to_dense())
+
+
 def test_no_device_gathers_the_transitions():
     model = jm.shard(dense(states=600, dtype=np.float32))
     memory = jax.jit(jm.solve).lower(model).compile().memory_analysis()

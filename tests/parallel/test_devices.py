@@ -31,7 +31,7 @@ def test_blocks_cover_a_batch(shape, workers, counts):
     members = np.arange(np.prod(shape)).reshape(shape)
     layout = Layout.best(shape, workers, [members], [0])
     assert layout.counts == counts
-    blocks = np.array([block_of(members, layout.index(number, shape)) for number in range(workers)])
+    blocks = np.array([block_of(members, layout.place(number, shape)) for number in range(workers)])
     assert blocks.shape[1:] == layout.block
     np.testing.assert_array_equal(np.unique(blocks), members.ravel())
 
