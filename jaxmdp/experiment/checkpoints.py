@@ -9,6 +9,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from jaxmdp.experiment.arrays import Arrays
 from jaxmdp.experiment.folder import UNFINISHED, Folder
 
@@ -27,6 +29,8 @@ class Checkpoints:
 
     def save(self, kind: str, number: int, arrays: Arrays) -> None:
         """Write a checkpoint, and only then remove the others of its kind."""
+        if not self._folder.writes:
+            return
         draft = self._path / f"{kind}-{number}{UNFINISHED}"
         # The storage under orbax reports a full disk as a ValueError.
         with self._folder.errors("write", self._name, ValueError):
@@ -44,7 +48,7 @@ class Checkpoints:
 
     def remove(self, kind: str, but: int | None = None) -> None:
         with self._folder.errors("write", self._name):
-            for old in self._numbers(kind) - {but}:
+            for old in self._numbers(kind) - {but} if self._folder.writes else ():
                 place = self._place(kind, old)
                 shutil.rmtree(place.rename(place.with_suffix(UNFINISHED)))
 
@@ -82,4 +86,7 @@ def _checkpointer() -> Any:
     # Importing orbax takes a second, and it uses names that the latest JAX has deprecated.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         import orbax.checkpoint as orbax
-    return orbax.Checkpointer(orbax.PyTreeCheckpointHandler())
+    # Each process has the whole state, so orbax must not wait for the others.
+    alone = orbax.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()})
+    handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return orbax.Checkpointer(handler, multiprocessing_options=alone)
