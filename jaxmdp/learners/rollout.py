@@ -85,7 +85,7 @@ def rollout(
     """Take `steps` steps. Returns the actors, the transitions [steps, *envs], and the last `memory`.
 
     `choose` and `learn` see one environment and its share of `inputs` [steps, *envs], such as noise. `learn`
-    is called after each step, and needs a single environment.
+    is called after each step. With several environments, `memory` has a leading axis for them.
     """
     shape = actors.running.shape[1:]
     step_keys, start_keys = (env.keys(random.bits(steps, *shape, 2)) for _ in range(2))
@@ -105,9 +105,9 @@ def rollout(
 
     def one_step(carry: tuple[Any, Any], given: tuple[Any, Any, Any]) -> tuple[tuple[Any, Any], Transition]:
         (memory, state), (key, start, inputs) = carry, given
-        state, step = _each(lambda *own: act(memory, *own), shape)(state, key, inputs)
+        state, step = _each(act, shape)(memory, state, key, inputs)
         if learn is not None:
-            memory = learn(memory, step, inputs)
+            memory = _each(learn, shape)(memory, step, inputs)
         if drawn:
             return (memory, where(step.done, start, state)), step
 

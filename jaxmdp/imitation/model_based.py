@@ -1,0 +1,211 @@
+"""What the inverse RL methods that know the dynamics share, as learners and as single calls."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from jaxmdp import bellman
+from jaxmdp.envs.env import Env
+from jaxmdp.imitation.demonstrations import Demonstrations
+from jaxmdp.imitation.experts import own_rollout
+from jaxmdp.imitation.imitator import FromDemonstrations
+from jaxmdp.imitation.rewards import Recovered, RewardFunction, checked_features, require_fit, with_reward
+from jaxmdp.imitation.stages import Table
+from jaxmdp.learners.deep import Deep
+from jaxmdp.learners.learner import State, Update, like
+from jaxmdp.learners.networks import Flat, Network, flatten
+from jaxmdp.model import MDP
+from jaxmdp.parallel.batch import vectorize
+from jaxmdp.parallel.loops import only_if
+from jaxmdp.policies import Interface, Tabular
+from jaxmdp.pytrees import AnyArray, declared_ranks, leaf, pytree, static
+from jaxmdp.randomness import Stream
+from jaxmdp.settings import require_counts, require_numbers
+from jaxmdp.solvers.method import bare
+from jaxmdp.spaces import Box, Discrete
+
+# A discount of 1 is read as this much less, since most trial rewards would have no finite total.
+_SHORTFALL = {4: 1e-3, 8: 1e-4}
+
+
+class Evidence(NamedTuple):
+    """What a search never changes: the demonstrated pairs, the first parameters, and whether all is sound."""
+
+    counts: Table
+    origin: Flat
+    sound: Bool[Array, ""]
+
+
+class Progress(NamedTuple):
+    """The answer so far, as one to maximise, and the method's own state."""
+
+    parameters: Flat
+    policy: Float[Array, "s a"]
+    staged_policy: Table | None
+    loss: Float[Array, ""]
+    iterations: Int[Array, ""]
+    done: Bool[Array, ""]
+    search: Any
+
+
+@pytree
+class ModelBased(FromDemonstrations):
+    """Inverse RL in the environment's own model, whose rewards are ignored.
+
+    Each `step` solves the model once. Its steps in the environment only measure the policy.
+
+    Attributes:
+        features: [s, f] or [s, a, f]. A terminal state is worth the reward of its features. By default each
+            pair has a reward of its own.
+        state_only: With no features, whether each state has one reward for all its actions.
+        hidden: The widths of dense layers, to make the reward a network of the features. By default it is
+            linear.
+        network: A flax linen module of the features, to come before `hidden`.
+        horizon: The number of decisions that the expert plans for. By default there is no end.
+    """
+
+    features: Any = None
+    state_only: bool = static(default=False)
+    hidden: tuple[int, ...] | None = static(default=None)
+    network: Any = static(default=None)
+    activation: str = static(default="tanh")
+    horizon: int | None = static(default=None)
+    tol: AnyArray = leaf(0, default=None)
+
+    action_spaces: ClassVar = (Discrete,)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_counts(self, "horizon")
+        require_numbers(self, "tol", positive=True)
+        checked = Deep(hidden=self.hidden, network=self.network, activation=self.activation)
+        object.__setattr__(self, "hidden", checked.hidden)
+        object.__setattr__(self, "network", checked.network)
+        if self.features is None:
+            if self.hidden or self.network is not None:
+                raise ValueError("a network reward needs features")
+            return
+        object.__setattr__(self, "features", checked_features(self.features))
+        if self.state_only and self.features.ndim == 3:
+            raise ValueError("state_only is set, but the features depend on the action")
+
+    @property
+    def stages(self) -> int | None:
+        return self.horizon
+
+    def begin(self, mdp: MDP, evidence: Evidence) -> Any:
+        """The first `Progress.search`."""
+        raise NotImplementedError
+
+    def advance(self, mdp: MDP, evidence: Evidence, progress: Progress) -> Progress:
+        """One iteration. A NaN `loss` is a failure."""
+        raise NotImplementedError
+
+    def function(self, parameters: Flat, origin: Flat) -> RewardFunction | None:
+        """The reward as a function of the features."""
+        if self.features is None:
+            return None
+        return RewardFunction.scaled_to(self.features.astype(origin.dtype), parameters, self.reward_network)
+
+    @property
+    def reward_network(self) -> Network | None:
+        if not self.hidden and self.network is None:
+            return None
+        inputs = Box(-np.inf, np.inf, self.features.shape[-1:])
+        return Network(inputs, self.network, self.hidden or (), self.activation, 1)
+
+    def rewarded(self, mdp: MDP, parameters: Flat, origin: Flat) -> MDP:
+        """`mdp` with the reward of `parameters`."""
+        if (function := self.function(parameters, origin)) is not None:
+            parameters = function.of_rows(self.features.reshape(-1, self.features.shape[-1]))
+        return with_reward(mdp, parameters.reshape(mdp.num_states, -1))
+
+    def check(self, env: Env) -> None:
+        if isinstance(env, Env) and env.mdp is None:
+            raise ValueError(
+                f"{type(self).__name__} needs an environment from from_mdp; InverseQLearning needs no model"
+            )
+        super().check(env)
+        require_fit(self.features, env.mdp)  # type: ignore[arg-type]
+
+    def start(self, random: Stream, env: Env, interface: Interface) -> tuple[Progress, Evidence]:
+        shown = self.show(random, env)
+        return self.opening(random, self._model(env), self.episodes_in(shown), shown.sound)
+
+    def update(self, random: Stream, state: State, env: Env) -> Update:
+        mdp, evidence = self._model(env), state.storage
+        progress = only_if(~state.learned.done, lambda x: self.iterate(mdp, evidence, x), state.learned)
+        policy = Tabular(state.interface, None, progress.policy)
+        actors, _ = own_rollout(random, env, state.actors, self.rollout_steps, policy)
+        metrics = {"loss": progress.loss, "converged": progress.done.astype(float)}
+        return Update(progress, evidence, actors, metrics, evidence.sound)
+
+    def policy(self, state: State) -> Tabular:
+        return Tabular(state.interface, None, state.learned.policy)
+
+    def recovered(self, state: State, env: Env) -> Recovered:
+        """The reward and the policy so far, or a batch of them."""
+        self.check_state(state, env)
+        arguments = (self, state, env)
+        return vectorize(_recovered, arguments, declared_ranks(arguments))
+
+    def opening(
+        self, random: Stream, mdp: MDP, episodes: Demonstrations, sound: Array
+    ) -> tuple[Progress, Evidence]:
+        """Where a search starts."""
+        if (network := self.reward_network) is not None:
+            # Biases of 0 would make every unit bend at the same place.
+            origin = (
+                network.init(random) + 0.5 * _biases(network) * (2 * random.uniform(network.size) - 1)
+            ).astype(mdp.dtype)
+        else:
+            free = mdp.num_states * (1 if self.state_only else mdp.num_actions)
+            origin = jnp.zeros(free if self.features is None else self.features.shape[-1], mdp.dtype)
+        evidence = Evidence(episodes.counts(mdp, self.horizon), origin, sound & mdp.audit.valid)
+        uniform = (mdp.mask / mdp.mask.sum(-1, keepdims=True)).astype(mdp.dtype)
+        staged = None if self.horizon is None else jnp.broadcast_to(uniform, evidence.counts.shape)
+        zero, search = jnp.zeros((), mdp.dtype), self.begin(mdp, evidence)
+        progress = Progress(origin, uniform, staged, zero, jnp.int32(0), jnp.bool(False), search)
+        return like(progress, progress), evidence
+
+    def iterate(self, mdp: MDP, evidence: Evidence, progress: Progress) -> Progress:
+        found = self.advance(mdp, evidence, progress)
+        return like(found._replace(iterations=progress.iterations + 1), progress)
+
+    def planned_in(self, mdp: MDP, discount: Any) -> MDP:
+        """The model in which the search plans."""
+        discount = jnp.asarray(discount, mdp.dtype)
+        if self.horizon is not None:
+            return dataclasses.replace(bare(mdp), discount=discount, undiscounted=None)
+        discount = jnp.where(discount == 1, 1 - _SHORTFALL[mdp.dtype.itemsize], discount)
+        return dataclasses.replace(bare(mdp), discount=discount, undiscounted=False)
+
+    def answer(self, mdp: MDP, evidence: Evidence, progress: Progress) -> Recovered:
+        sign, usable = bellman.sign(mdp), evidence.sound & jnp.isfinite(progress.loss)
+        reward = sign * self.rewarded(mdp, progress.parameters, evidence.origin).reward
+        if (function := self.function(progress.parameters, evidence.origin)) is not None:
+            function = dataclasses.replace(function, sign=sign)
+        found = (reward, progress.policy, progress.staged_policy, function, progress.loss)
+        found = jax.tree.map(lambda x: jnp.where(usable, x, jnp.nan), found)
+        return Recovered(*found, progress.iterations, progress.done & usable)
+
+    def _model(self, env: Env) -> MDP:
+        return self.planned_in(env.mdp, self.discount_in(env))  # type: ignore[arg-type]
+
+
+def _biases(network: Network) -> Float[Array, " parameters"]:
+    """1 at the biases of the hidden layers, and 0 at the other parameters."""
+    parts = network.unflatten(jnp.zeros(network.size, jnp.float32))
+    *hidden, last = parts["dense"]
+    return flatten(parts | {"dense": [*((weights, biases + 1) for weights, biases in hidden), last]})
+
+
+def _recovered(learner: ModelBased, state: State, env: Env) -> Recovered:
+    return learner.answer(env.mdp, state.storage, state.learned)  # type: ignore[arg-type]

@@ -1,0 +1,86 @@
+"""Run a model-based learner to its end in one call, with no environment."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Int, UInt32
+
+from jaxmdp import precision, randomness
+from jaxmdp.imitation.demonstrations import Demonstrations
+from jaxmdp.imitation.model_based import ModelBased, Progress
+from jaxmdp.imitation.rewards import Recovered, require_fit
+from jaxmdp.model import MDP
+from jaxmdp.model.checks import Checks, require_memory
+from jaxmdp.parallel.batch import spread
+from jaxmdp.pytrees import declared_batch_shape, declared_ranks, leaf, pytree, static
+from jaxmdp.randomness import Stream
+from jaxmdp.settings import require_count
+from jaxmdp.solvers import SolveError
+from jaxmdp.solvers.method import bare
+from jaxmdp.spaces import Discrete
+
+# About how many arrays [stages, s, a] are alive at once.
+_TABLES = 10
+
+
+@pytree
+class Job:
+    """Checked demonstrations, with their batch axes declared."""
+
+    states: Int[Array, "*batch n t"] = leaf(2)
+    actions: Int[Array, "*batch n t"] = leaf(2)
+    lengths: Int[Array, "*batch n"] = leaf(1)
+    sound: Bool[Array, "*batch"] = leaf(0)
+    horizon: int | None = static()
+
+    @property
+    def episodes(self) -> Demonstrations:
+        return Demonstrations(self.states, self.actions, self.lengths)
+
+
+def checked_job(mdp: MDP, states: Any, actions: Any, lengths: Any, horizon: int | None) -> Job:
+    """Demonstrations as arrays that fit `mdp`."""
+    bare(mdp)
+    if lengths is None and not isinstance(actions, list | tuple) and np.ndim(actions) > 2:
+        lengths = np.full(actions.shape[:-1], actions.shape[-1])
+    episodes = Demonstrations(states, actions, lengths)
+    sound = episodes.check(Discrete(mdp.num_states), Discrete(mdp.num_actions), mdp, horizon)
+    shape = (*np.broadcast_shapes(mdp.batch_shape, episodes.lengths.shape[:-1]), horizon or 1)
+    advice = "Use a shorter horizon, or none."
+    require_memory((*shape, *mdp.reward.shape[-2:]), _TABLES * mdp.dtype.itemsize, advice, "the stages")
+    arrays = (x.astype(np.int32) for x in (episodes.observations, episodes.actions, episodes.lengths))
+    return Job(*arrays, sound, horizon)
+
+
+def run_to_the_end(
+    learner: ModelBased, mdp: MDP, episodes: tuple[Any, Any, Any], key: Any, max_iterations: int, throw: bool
+) -> Recovered:
+    """Iterate until the learner is done, at the precision of the model."""
+    job = checked_job(mdp, *episodes, learner.horizon)
+    require_fit(learner.features, mdp)
+    limit = np.int32(min(require_count(max_iterations, "max_iterations"), 2**31 - 1))
+    seed = np.zeros(2, np.uint32) if key is None else randomness.as_seed(key)
+    declared_batch_shape(arguments := (learner, bare(mdp), job, seed, limit))
+    found = precision.call(lambda *given: spread(_search, given, declared_ranks(given)), *arguments)
+    if throw and precision.is_eager() and not (converged := np.asarray(found.converged)).all():
+        member = np.unravel_index(converged.argmin(), converged.shape)
+        cause = f"max_iterations is {limit}, and the search has not met tol; throw=False returns its answer"
+        if np.isnan(found.loss[member]):
+            cause = "the model could not be solved at this precision; try float64, or a smaller discount"
+        raise SolveError(str(Checks().error(member, (), cause)), found)
+    return found
+
+
+def _search(learner: ModelBased, mdp: MDP, job: Job, seed: UInt32[Array, " 2"], limit: Array) -> Recovered:
+    mdp = learner.planned_in(mdp, mdp.discount)
+    first, evidence = learner.opening(Stream(seed, 0), mdp, job.episodes, job.sound)
+
+    def going(progress: Progress) -> Bool[Array, ""]:
+        return ~progress.done & (progress.iterations < limit) & jnp.isfinite(progress.loss) & evidence.sound
+
+    last = lax.while_loop(going, lambda progress: learner.iterate(mdp, evidence, progress), first)
+    return learner.answer(mdp, evidence, last)
