@@ -1,8 +1,8 @@
-"""Apprenticeship learning by feature matching: the projection method of Abbeel and Ng (2004).
+"""Apprenticeship learning by feature matching: the max-margin method of Abbeel and Ng (2004).
 
-Each iteration takes the reward under which the expert leads the mixture so far by the widest margin, solves
-for it, and mixes that policy in. Any reward that is linear in the features then values the mixture within
-|weights| * margin of the expert.
+Each iteration takes the reward under which the expert leads all the policies so far by the widest margin,
+and adds that reward's optimal policy to them. The margin is also the distance from the expert's feature
+counts to those of the best mixture, so any linear reward values the two within |weights| * margin.
 
 The expert's feature counts are not sums along the episodes, which would depend on where those were cut off.
 They are the model's, under the demonstrated frequencies where there are any, and elsewhere under the very
@@ -12,6 +12,7 @@ policy with which they are compared.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -21,27 +22,32 @@ from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jaxmdp.envs.env import where
+from jaxmdp.imitation.hull import Hull
 from jaxmdp.imitation.model_based import Evidence, ModelBased, Progress
 from jaxmdp.imitation.one_call import run_to_the_end
 from jaxmdp.imitation.rewards import Recovered, RewardFunction
 from jaxmdp.imitation.stages import Table, occupancy, shares
 from jaxmdp.learners.networks import Flat
 from jaxmdp.model import MDP
+from jaxmdp.model.dense import product
 from jaxmdp.pytrees import AnyArray, leaf, pytree
 from jaxmdp.solvers import solve, solve_finite_horizon
 
 
+# The policies that are kept apart, if their occupancies fit in this many numbers.
+_MOST_POLICIES, _MOST_NUMBERS = 64, 2**23
+
+
 class _Search(NamedTuple):
-    """
+    """The policies so far.
+
     Attributes:
-        lead: The expert's feature counts less the mixture's. It is also the next reward's weights.
-        visits: The mixture's occupancy.
+        hull: For each, the expert's feature counts less its own, with its occupancy as the cargo.
         first: The margin over the uniform policy.
         nearest: The least margin over any one policy, which is `actions`.
     """
 
-    lead: Flat
-    visits: Table
+    hull: Hull
     first: Float[Array, ""]
     nearest: Float[Array, ""]
     actions: Int[Array, "stages s"]
@@ -67,15 +73,16 @@ class MaxMarginIRL(ModelBased):
         return dataclasses.replace(found, parameters=origin, direction=parameters)
 
     def begin(self, mdp: MDP, evidence: Evidence) -> _Search:
-        zero, counts = jnp.zeros((), mdp.dtype), evidence.counts
+        zero, counts, size = jnp.zeros((), mdp.dtype), evidence.counts, len(evidence.origin)
+        slots = max(2, min(_MOST_POLICIES, size + 2, _MOST_NUMBERS // (counts.size + size)))
         actions, value = jnp.zeros(counts.shape[:2], jnp.int32), jnp.zeros(mdp.num_states, mdp.dtype)
-        return _Search(jnp.zeros_like(evidence.origin), jnp.zeros_like(counts), zero, zero, actions, value)
+        return _Search(Hull.empty(slots, size, counts.size, mdp.dtype), zero, zero, actions, value)
 
     def advance(self, mdp: MDP, evidence: Evidence, progress: Progress) -> Progress:
         search, (counts, origin, _), opening = progress.search, evidence, progress.iterations == 0
-        reward, pull_back = jax.vjp(lambda x: self.rewarded(mdp, x, origin).reward, search.lead)
+        reward, to_features = jax.vjp(lambda x: self.rewarded(mdp, x, origin).reward, search.hull.nearest)
         size = abs(reward).max()
-        weights = search.lead / jnp.where(size > 0, size, 1)
+        weights = search.hull.nearest / jnp.where(size > 0, size, 1)
         model = self.rewarded(mdp, weights, origin)
         if self.horizon is None:
             best = solve(model, initial_value=search.value)
@@ -84,33 +91,32 @@ class MaxMarginIRL(ModelBased):
             best = solve_finite_horizon(model, self.horizon)
             actions, value = best.policy, search.value
 
-        policy = jnp.where(
-            opening, progress.policy[None], jax.nn.one_hot(actions, mdp.num_actions, dtype=mdp.dtype)
-        )
+        as_chances = functools.partial(jax.nn.one_hot, num_classes=mdp.num_actions, dtype=mdp.dtype)
+        policy = jnp.where(opening, progress.policy[None], as_chances(actions))
         both = jnp.stack([shares(counts, policy), policy])
         expert, own = lax.map(lambda chances: occupancy(mdp, chances, self.horizon), both)
-        (lead,) = pull_back((expert - own).sum(0))
-        distance, towards = jnp.linalg.norm(lead), search.lead - lead
-        step = jnp.clip(
-            search.lead @ towards / jnp.maximum(towards @ towards, jnp.finfo(mdp.dtype).tiny), 0, 1
-        )
-        step = jnp.where(opening, 1, step)
-        mixed, visits = search.lead - step * towards, search.visits + step * (own - search.visits)
+        (lead,) = to_features((expert - own).sum(0))
+        hull = search.hull.including(lead, own.ravel())
+        distance, margin = jnp.linalg.norm(lead), jnp.linalg.norm(hull.nearest)
 
         # The last reward is only what the mixture still lacks, so the answer is the one that did best alone.
         better = (progress.iterations <= 1) | (distance <= search.nearest)
         kept = (progress.parameters, search.nearest, search.actions)
         weights, nearest, actions = where(better, (weights, distance, actions), kept)
         first = jnp.where(opening, distance, search.first)
-        margin = jnp.where(best.converged, jnp.linalg.norm(mixed), jnp.nan)
-        # The exact step is never 0, so here rounding has taken over.
-        done = ~opening & ((margin <= self.tol * first) | (step == 0))
-        elsewhere = jax.nn.one_hot(actions, mdp.num_actions, dtype=mdp.dtype)
-        taken = jnp.where((mdp.mask & ~mdp.terminal[:, None])[None], visits, 0)
-        staged = None if self.horizon is None else shares(taken, elsewhere)
-        search = _Search(mixed, visits, first, nearest, actions, value)
-        policy = shares(taken.sum(0), elsewhere[0])
-        return Progress(weights, policy, staged, margin, progress.iterations, done, search)
+        # Only rounding can keep the margin from falling.
+        done = ~opening & ((margin <= self.tol * first) | (margin >= progress.loss))
+        visits = product(hull.weights, hull.cargo).reshape(counts.shape)
+        taken, elsewhere = jnp.where(mdp.terminal[None, :, None], 0, visits), as_chances(actions)
+        return Progress(
+            weights,
+            shares(taken.sum(0), elsewhere[0]),
+            None if self.horizon is None else shares(taken, elsewhere),
+            jnp.where(best.converged, margin, jnp.nan),
+            progress.iterations,
+            done,
+            _Search(hull, first, nearest, actions, value),
+        )
 
 
 def max_margin_irl(

@@ -34,7 +34,8 @@ def require_fit(features: Any, mdp: MDP) -> None:
     states, actions = mdp.num_states, mdp.num_actions
     if features is not None and features.shape[:-1] not in ((states,), (states, actions)):
         raise ModelError(
-            f"features has shape {features.shape}, but this model needs ({states}, f) or ({states}, {actions}, f)"
+            f"features has shape {features.shape}, but this model needs ({states}, f) "
+            f"or ({states}, {actions}, f)"
         )
 
 
