@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jaxmdp import envs
+from jaxmdp import envs, formats
 from jaxmdp.experiment import registry
 from jaxmdp.experiment.arguments import checked, require_arguments, whole_number
 from jaxmdp.experiment.config import Config, plain
@@ -38,7 +38,9 @@ def kind_at(place: str) -> str:
     root, *rest = place.split(".")
     if not rest or root == "wrappers":
         return root.removesuffix("s")
-    named = (kind for kind in ("features", "optimizer", "network", "method") if rest[-1].endswith(kind))
+    named = (
+        kind for kind in ("features", "optimizer", "network", "method", "expert") if rest[-1].endswith(kind)
+    )
     return next(named, "schedule")
 
 
@@ -63,6 +65,8 @@ class Builder:
         self.used: dict[str, dict[str, Config]] = {}
         self._defaults, self._locate = defaults, locate
         self._built: dict[str, Any] = {}
+        # Its labels may appear in a learner's demonstrations.
+        self._model: MDP | None = None
 
     def once(self, identity: Any, build: Callable[[], Any]) -> Any:
         if (key := json.dumps(identity)) not in self._built:
@@ -101,7 +105,13 @@ class Builder:
                 return envs.make(name, **arguments)
             if kind == "optimizer":
                 return _Optimizer(registry.factories(kind)[name], tuple(arguments.items()))
+            if kind == "expert" and name == "run":
+                arguments["folder"] = self._locate(arguments["folder"])
             return registry.factories(kind)[name](*first, **arguments)
+
+    def learner(self, section: Any, env: envs.Env) -> Any:
+        self._model = env.mdp
+        return self.component(section, "learner")
 
     def problem(self, section: Any, keys: Callable[[dict[str, Any]], Any] | None = None) -> MDP:
         """The model. `keys` gives a batch of random keys, from the other arguments."""
@@ -142,6 +152,10 @@ class Builder:
         # A schedule always has arguments, so text in its place is some other setting.
         if nests and isinstance(value, dict if inner == "schedule" else dict | str):
             return self.component(value, place)
+        if key == "demonstrations" and isinstance(value, str):
+            with blamed_on(place):
+                file, model = self._locate(value), self._model
+                return self.once([place, value, id(model)], lambda: formats.load_demonstrations(file, model))
         if key == "hidden" and isinstance(value, int):
             value = [value]
         value = checked(parameter, value, place, may_be_null=kind == "learner")

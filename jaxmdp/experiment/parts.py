@@ -81,7 +81,7 @@ def build_setting(builder: Builder, config: Config) -> Setting:
     """The learner and the environment in the config of one cell."""
     sections = {key: config[key] for key in ("env", "problem", "time_limit", "wrappers") if key in config}
     env = builder.once(sections, lambda: builder.env(config))
-    learner = builder.component(config["learner"], "learner")
+    learner = builder.learner(config["learner"], env)
     if not isinstance(learner, Learner):
         raise ConfigError(f"learner: the factory returned a {type(learner).__name__}, not a Learner")
     for place, component in (("learner", learner), ("env" if "env" in config else "problem", env)):

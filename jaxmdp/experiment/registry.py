@@ -12,16 +12,29 @@ from jaxmdp import envs, problems, solvers
 from jaxmdp.envs.registry import REGISTRY as _ENVS
 from jaxmdp.experiment.arguments import parameters_of
 from jaxmdp.experiment.errors import require_known
-from jaxmdp.experiment.model_files import model_file
+from jaxmdp.experiment.model_files import model_file, policy_of_run
 
 Factories = dict[str, Callable[..., Any]]
 
-KINDS = ("problem", "solver", "env", "wrapper", "learner", "schedule", "features", "optimizer", "network")
+KINDS = (
+    "problem",
+    "solver",
+    "env",
+    "wrapper",
+    "learner",
+    "schedule",
+    "features",
+    "optimizer",
+    "network",
+    "expert",
+)
 
 # The arguments that the runner supplies. A sweep's axis could be mistaken for that of `time_varying`.
 _SUPPLIED = {"solver": ("throw", "time_varying"), "network": ("parent", "name")}
 # These are called with a model, an environment or a learning rate first.
 _TAKES_ONE = ("solver", "wrapper", "optimizer")
+
+_ONE_WORD = {"DAgger": "dagger", "SMILe": "smile"}
 
 _OPTIMIZERS = ("adabelief", "adagrad", "adam", "adamw", "lion", "nadam", "radam", "rmsprop", "sgd")
 
@@ -93,13 +106,15 @@ def _table(kind: str) -> Factories:
             import optax
 
             return {name: getattr(optax, name) for name in _OPTIMIZERS}
-    from jaxmdp import learners
+    from jaxmdp import imitation, learners
     from jaxmdp.learners import features, schedules
 
     match kind:
         case "learner":
-            classes = [x for name in learners.__all__ if isinstance(x := getattr(learners, name), type)]
-            return _named(*(x for x in classes if learners.Learner in x.__mro__[1:]))
+            found = [getattr(package, name) for package in (learners, imitation) for name in package.__all__]
+            return _named(*(x for x in found if isinstance(x, type) and learners.Learner in x.__mro__[1:]))
+        case "expert":
+            return {"optimal": imitation.Optimal, "run": policy_of_run}
         case "schedule":
             return _named(schedules.Linear, schedules.Geometric, schedules.Harmonic)
         case "features":
@@ -112,4 +127,4 @@ def _table(kind: str) -> Factories:
 def _named(*classes: type) -> Factories:
     """By their names in snake case: NStepTD is n_step_td."""
     boundary = r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])"
-    return {re.sub(boundary, "_", x.__name__).lower(): x for x in classes}
+    return {_ONE_WORD.get(x.__name__) or re.sub(boundary, "_", x.__name__).lower(): x for x in classes}

@@ -23,7 +23,9 @@ class Hull(NamedTuple):
 
     @staticmethod
     def empty(slots: int, size: int, cargo: int, dtype: jnp.dtype) -> Hull:
-        return Hull(jnp.zeros((slots, size), dtype), jnp.zeros((slots, cargo), dtype), jnp.zeros(slots, dtype))
+        return Hull(
+            jnp.zeros((slots, size), dtype), jnp.zeros((slots, cargo), dtype), jnp.zeros(slots, dtype)
+        )
 
     @property
     def nearest(self) -> Float[Array, " n"]:

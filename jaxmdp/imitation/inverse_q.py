@@ -75,7 +75,7 @@ class InverseQLearning(BehaviouralCloning):
     """
 
     regularization: AnyArray = leaf(0, default=0.01)
-    epsilon: AnyArray = leaf(0, default=0.1)
+    epsilon: AnyArray = leaf(0, default=0.5)
     capacity: int | None = static(default=None)
 
     def __post_init__(self) -> None:
@@ -123,10 +123,12 @@ class InverseQLearning(BehaviouralCloning):
             )
             chances = policy.of_outputs(networks[0](actor, here), step.mask)
             value, later = networks[1](critic, jnp.concatenate([here, there])).reshape(2, -1)
-            implied = value + _log_ratio(chances, step) - discount * jnp.where(step.terminated, 0, later)
-            size = optax.huber_loss(implied).mean()
+            implied = value + _log_ratio(chances, step) - discount * later
+            # An ending has a value to learn, as if it paid for ever. Fixed at 0, it would be shunned.
+            ending = jnp.where(step.terminated, later, 0)
+            size = (optax.huber_loss(implied) + optax.huber_loss((1 - discount) * ending)).mean()
             fitted = _reward(networks, interface, reward, here, step.draw)
-            error = jnp.square(fitted - lax.stop_gradient(implied)).mean() / 2
+            error = jnp.square(fitted - lax.stop_gradient(implied + discount * ending)).mean() / 2
             return self.regularization * (size + error), {"reward_size": size, "reward_loss": error}
 
         def read(row: Any) -> tuple[Array, Array]:

@@ -26,14 +26,14 @@ from jaxmdp.imitation.hull import Hull
 from jaxmdp.imitation.model_based import Evidence, ModelBased, Progress
 from jaxmdp.imitation.one_call import run_to_the_end
 from jaxmdp.imitation.rewards import Recovered, RewardFunction
-from jaxmdp.imitation.stages import Table, occupancy, shares
+from jaxmdp.imitation.stages import occupancy, shares
 from jaxmdp.learners.networks import Flat
 from jaxmdp.model import MDP
 from jaxmdp.model.dense import product
-from jaxmdp.pytrees import AnyArray, leaf, pytree
+from jaxmdp.pytrees import pytree
 from jaxmdp.solvers import solve, solve_finite_horizon
 
-
+_LINEAR_TOL, _NETWORK_TOL = 1e-3, 3e-5
 # The policies that are kept apart, if their occupancies fit in this many numbers.
 _MOST_POLICIES, _MOST_NUMBERS = 64, 2**23
 
@@ -61,10 +61,9 @@ class MaxMarginIRL(ModelBased):
     A network is made linear about its first parameters, so its features are its derivatives.
 
     Attributes:
-        tol: The search ends once the margin is this share of that over the uniform policy.
+        tol: The search ends once the margin is this share of that over the uniform policy. By default
+            0.001, or 0.00003 for a network, in whose features fine detail counts for little.
     """
-
-    tol: AnyArray = leaf(0, default=1e-3)
 
     def function(self, parameters: Flat, origin: Flat) -> RewardFunction | None:
         found = super().function(parameters, origin)
@@ -104,8 +103,10 @@ class MaxMarginIRL(ModelBased):
         kept = (progress.parameters, search.nearest, search.actions)
         weights, nearest, actions = where(better, (weights, distance, actions), kept)
         first = jnp.where(opening, distance, search.first)
+        usual = _LINEAR_TOL if self.reward_network is None else _NETWORK_TOL
+        tol = usual if self.tol is None else self.tol
         # Only rounding can keep the margin from falling.
-        done = ~opening & ((margin <= self.tol * first) | (margin >= progress.loss))
+        done = ~opening & ((margin <= tol * first) | (margin >= progress.loss))
         visits = product(hull.weights, hull.cargo).reshape(counts.shape)
         taken, elsewhere = jnp.where(mdp.terminal[None, :, None], 0, visits), as_chances(actions)
         return Progress(

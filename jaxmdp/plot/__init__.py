@@ -4,6 +4,7 @@ from jaxmdp.plot.curves import convergence
 from jaxmdp.plot.graphs import graph
 from jaxmdp.plot.grids import grid
 from jaxmdp.plot.learning import learning_curves
+from jaxmdp.plot.recovered import rewards
 from jaxmdp.plot.sweeps import sensitivity
 
-__all__ = ["convergence", "graph", "grid", "learning_curves", "sensitivity"]
+__all__ = ["convergence", "graph", "grid", "learning_curves", "rewards", "sensitivity"]
