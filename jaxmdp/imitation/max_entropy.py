@@ -59,22 +59,27 @@ class MaxEntropyIRL(ModelBased):
         require_numbers(self, "regularization", low=0)
 
     def begin(self, mdp: MDP, evidence: Evidence) -> _Search:
-        origin, stretch = evidence.origin, jnp.ones_like(evidence.origin)
-        if self.features is None:
-            # A parameter's curvature grows with the visits to its state.
-            visits = evidence.counts.sum((0, 2))
-            stretch = jnp.repeat(jax.lax.rsqrt(1 + visits / visits.mean()), len(origin) // len(visits))
+        origin, visits = evidence.origin, evidence.counts.sum((0, 2))
+        # A parameter's curvature grows with the visits to the states that it bears on.
+        if evidence.function is None:
+            curvature = jnp.repeat(visits, len(origin) // len(visits))
+        elif self.reward_network is None:
+            features = self.features.astype(mdp.dtype).reshape(len(visits), -1, len(origin))
+            curvature = visits @ jnp.square(features).mean(1) / jnp.square(evidence.function.unit)
+        else:
+            curvature = jnp.ones_like(origin)
+        stretch = jax.lax.rsqrt(1 + curvature / jnp.maximum(curvature.mean(), 1))
         return _Search(Descent.at(jnp.zeros_like(origin)), stretch, jnp.zeros(mdp.num_states, mdp.dtype))
 
     def advance(self, mdp: MDP, evidence: Evidence, progress: Progress) -> Progress:
-        (descent, stretch, guess), (counts, origin, _) = progress.search, evidence
+        (descent, stretch, guess), counts, origin = progress.search, evidence.counts, evidence.origin
         prior = self.regularization
         if prior is None:
             prior = _LINEAR_PRIOR if self.reward_network is None else _NETWORK_PRIOR
 
         def objective(point: Flat) -> tuple[Array, tuple[Array, ...]]:
             change = stretch * point
-            logs, value = soft_log_policy(self.rewarded(mdp, origin + change, origin), self.horizon, guess)
+            logs, value = soft_log_policy(self.rewarded(mdp, origin + change, evidence), self.horizon, guess)
             loss = -_mean_of(logs, counts)
             return loss + prior * (change @ change) / (2 * counts.sum()), (loss, logs, value)
 

@@ -65,11 +65,11 @@ class MaxMarginIRL(ModelBased):
             0.001, or 0.00003 for a network, in whose features fine detail counts for little.
     """
 
-    def function(self, parameters: Flat, origin: Flat) -> RewardFunction | None:
-        found = super().function(parameters, origin)
+    def function(self, parameters: Flat, evidence: Evidence) -> RewardFunction | None:
+        found = super().function(parameters, evidence)
         if found is None or found.network is None:
             return found
-        return dataclasses.replace(found, parameters=origin, direction=parameters)
+        return dataclasses.replace(found, parameters=evidence.origin, direction=parameters)
 
     def begin(self, mdp: MDP, evidence: Evidence) -> _Search:
         zero, counts, size = jnp.zeros((), mdp.dtype), evidence.counts, len(evidence.origin)
@@ -78,11 +78,11 @@ class MaxMarginIRL(ModelBased):
         return _Search(Hull.empty(slots, size, counts.size, mdp.dtype), zero, zero, actions, value)
 
     def advance(self, mdp: MDP, evidence: Evidence, progress: Progress) -> Progress:
-        search, (counts, origin, _), opening = progress.search, evidence, progress.iterations == 0
-        reward, to_features = jax.vjp(lambda x: self.rewarded(mdp, x, origin).reward, search.hull.nearest)
+        search, counts, opening = progress.search, evidence.counts, progress.iterations == 0
+        reward, to_features = jax.vjp(lambda x: self.rewarded(mdp, x, evidence).reward, search.hull.nearest)
         size = abs(reward).max()
         weights = search.hull.nearest / jnp.where(size > 0, size, 1)
-        model = self.rewarded(mdp, weights, origin)
+        model = self.rewarded(mdp, weights, evidence)
         if self.horizon is None:
             best = solve(model, initial_value=search.value)
             actions, value = best.policy[None], best.value

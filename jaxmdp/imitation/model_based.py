@@ -36,10 +36,18 @@ _SHORTFALL = {4: 1e-3, 8: 1e-4}
 
 
 class Evidence(NamedTuple):
-    """What a search never changes: the demonstrated pairs, the first parameters, and whether all is sound."""
+    """What a search never changes.
+
+    Attributes:
+        counts: How often each pair was demonstrated.
+        origin: The first parameters.
+        function: The first reward, if it is a function of features.
+        sound: Whether the checks on traced input held.
+    """
 
     counts: Table
     origin: Flat
+    function: RewardFunction | None
     sound: Bool[Array, ""]
 
 
@@ -108,11 +116,9 @@ class ModelBased(FromDemonstrations):
         """One iteration. A NaN `loss` is a failure."""
         raise NotImplementedError
 
-    def function(self, parameters: Flat, origin: Flat) -> RewardFunction | None:
+    def function(self, parameters: Flat, evidence: Evidence) -> RewardFunction | None:
         """The reward as a function of the features."""
-        if self.features is None:
-            return None
-        return RewardFunction.scaled_to(self.features.astype(origin.dtype), parameters, self.reward_network)
+        return evidence.function and dataclasses.replace(evidence.function, parameters=parameters)
 
     @property
     def reward_network(self) -> Network | None:
@@ -121,9 +127,9 @@ class ModelBased(FromDemonstrations):
         inputs = Box(-np.inf, np.inf, self.features.shape[-1:])
         return Network(inputs, self.network, self.hidden or (), self.activation, 1)
 
-    def rewarded(self, mdp: MDP, parameters: Flat, origin: Flat) -> MDP:
+    def rewarded(self, mdp: MDP, parameters: Flat, evidence: Evidence) -> MDP:
         """`mdp` with the reward of `parameters`."""
-        if (function := self.function(parameters, origin)) is not None:
+        if (function := self.function(parameters, evidence)) is not None:
             parameters = function.of_rows(self.features.reshape(-1, self.features.shape[-1]))
         return with_reward(mdp, parameters.reshape(mdp.num_states, -1))
 
@@ -160,15 +166,10 @@ class ModelBased(FromDemonstrations):
         self, random: Stream, mdp: MDP, episodes: Demonstrations, sound: Array
     ) -> tuple[Progress, Evidence]:
         """Where a search starts."""
-        if (network := self.reward_network) is not None:
-            # Biases of 0 would make every unit bend at the same place.
-            origin = (
-                network.init(random) + 0.5 * _biases(network) * (2 * random.uniform(network.size) - 1)
-            ).astype(mdp.dtype)
-        else:
-            free = mdp.num_states * (1 if self.state_only else mdp.num_actions)
-            origin = jnp.zeros(free if self.features is None else self.features.shape[-1], mdp.dtype)
-        evidence = Evidence(episodes.counts(mdp, self.horizon), origin, sound & mdp.audit.valid)
+        origin, function = self._first_parameters(random, mdp).astype(mdp.dtype), None
+        if self.features is not None:
+            function = RewardFunction.scaled_to(self.features.astype(mdp.dtype), origin, self.reward_network)
+        evidence = Evidence(episodes.counts(mdp, self.horizon), origin, function, sound & mdp.audit.valid)
         uniform = (mdp.mask / mdp.mask.sum(-1, keepdims=True)).astype(mdp.dtype)
         staged = None if self.horizon is None else jnp.broadcast_to(uniform, evidence.counts.shape)
         zero, search = jnp.zeros((), mdp.dtype), self.begin(mdp, evidence)
@@ -189,12 +190,19 @@ class ModelBased(FromDemonstrations):
 
     def answer(self, mdp: MDP, evidence: Evidence, progress: Progress) -> Recovered:
         sign, usable = bellman.sign(mdp), evidence.sound & jnp.isfinite(progress.loss)
-        reward = sign * self.rewarded(mdp, progress.parameters, evidence.origin).reward
-        if (function := self.function(progress.parameters, evidence.origin)) is not None:
+        reward = sign * self.rewarded(mdp, progress.parameters, evidence).reward
+        if (function := self.function(progress.parameters, evidence)) is not None:
             function = dataclasses.replace(function, sign=sign)
         found = (reward, progress.policy, progress.staged_policy, function, progress.loss)
         found = jax.tree.map(lambda x: jnp.where(usable, x, jnp.nan), found)
         return Recovered(*found, progress.iterations, progress.done & usable)
+
+    def _first_parameters(self, random: Stream, mdp: MDP) -> Flat:
+        if (network := self.reward_network) is not None:
+            # Biases of 0 would make every unit bend at the same place.
+            return network.init(random) + _biases(network) * (random.uniform(network.size) - 0.5)
+        free = mdp.num_states * (1 if self.state_only else mdp.num_actions)
+        return jnp.zeros(free if self.features is None else self.features.shape[-1])
 
     def _model(self, env: Env) -> MDP:
         return self.planned_in(env.mdp, self.discount_in(env))  # type: ignore[arg-type]
