@@ -143,10 +143,10 @@ class ModelBased(FromDemonstrations):
 
     def start(self, random: Stream, env: Env, interface: Interface) -> tuple[Progress, Evidence]:
         shown = self.show(random, env)
-        return self.opening(random, self._model(env), self.episodes_in(shown), shown.sound)
+        return self.opening(random, self.model_of(env), self.episodes_in(shown), shown.sound)
 
     def update(self, random: Stream, state: State, env: Env) -> Update:
-        mdp, evidence = self._model(env), state.storage
+        mdp, evidence = self.model_of(env), state.storage
         progress = only_if(~state.learned.done, lambda x: self.iterate(mdp, evidence, x), state.learned)
         policy = Tabular(state.interface, None, progress.policy)
         actors, _ = own_rollout(random, env, state.actors, self.rollout_steps, policy)
@@ -193,7 +193,7 @@ class ModelBased(FromDemonstrations):
         reward = sign * self.rewarded(mdp, progress.parameters, evidence).reward
         if (function := self.function(progress.parameters, evidence)) is not None:
             function = dataclasses.replace(function, sign=sign)
-        found = (reward, progress.policy, progress.staged_policy, function, progress.loss)
+        found = (reward, progress.policy, progress.staged_policy, function, mdp.discount, progress.loss)
         found = jax.tree.map(lambda x: jnp.where(usable, x, jnp.nan), found)
         return Recovered(*found, progress.iterations, progress.done & usable)
 
@@ -204,7 +204,7 @@ class ModelBased(FromDemonstrations):
         free = mdp.num_states * (1 if self.state_only else mdp.num_actions)
         return jnp.zeros(free if self.features is None else self.features.shape[-1])
 
-    def _model(self, env: Env) -> MDP:
+    def model_of(self, env: Env) -> MDP:
         return self.planned_in(env.mdp, self.discount_in(env))  # type: ignore[arg-type]
 
 
@@ -216,4 +216,4 @@ def _biases(network: Network) -> Float[Array, " parameters"]:
 
 
 def _recovered(learner: ModelBased, state: State, env: Env) -> Recovered:
-    return learner.answer(env.mdp, state.storage, state.learned)  # type: ignore[arg-type]
+    return learner.answer(learner.model_of(env), state.storage, state.learned)

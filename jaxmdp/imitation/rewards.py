@@ -27,7 +27,8 @@ def checked_features(features: Any) -> Any:
         raise ModelError(f"features has shape {features.shape}, but it must be [s, f] or [s, a, f]")
     axes = ("state", "feature") if features.ndim == 2 else ("state", "action", "feature")
     Checks().require(precision.namespace(features).isfinite(features), axes, "it is {}, not finite", features)
-    return features
+    # A copy, since JAX remembers the precision at which it last read an array.
+    return features if precision.is_traced(features) else precision.aligned_copy(features)
 
 
 def require_fit(features: Any, mdp: MDP) -> None:
@@ -100,6 +101,7 @@ class Recovered:
         policy: Probabilities. At a finite horizon this is one table for use at any stage.
         staged_policy: At a finite horizon, the probabilities at each stage.
         function: The reward as a function of features, if there were any.
+        discount: The one at which it planned. With no horizon, that is a little short of a discount of 1.
         loss: The mean negative log-likelihood of an action, or the margin that is left.
         iterations: How many times the model was solved.
         converged: Whether the search met its tolerance.
@@ -109,6 +111,7 @@ class Recovered:
     policy: Float[Array, "*batch s a"] = leaf(2)
     staged_policy: Float[Array, "*batch horizon s a"] | None = leaf(3)
     function: RewardFunction | None = leaf(0)
+    discount: Float[Array, "*batch"] = leaf(0)
     loss: Float[Array, "*batch"] = leaf(0)
     iterations: Int[Array, "*batch"] = leaf(0)
     converged: Bool[Array, "*batch"] = leaf(0)
@@ -121,8 +124,13 @@ class Recovered:
         return self.function.sign * self.function.parameters / self.function.unit
 
     def apply_to(self, mdp: MDP) -> MDP:
-        """`mdp`, with the recovered rewards and terminal values in place of its own."""
-        return mdp.replace(reward=self.reward, terminal_value=self.reward[..., 0])
+        """`mdp`, with the recovered rewards and terminal values in place of its own.
+
+        A discount of 1 gives way to `discount`, since a loop may have been left with a tiny gain.
+        """
+        own, planned = precision.on_host((mdp.discount, self.discount))
+        discount = precision.namespace(own, planned).where(own == 1, planned, own)
+        return mdp.replace(reward=self.reward, terminal_value=self.reward[..., 0], discount=discount)
 
     def __repr__(self) -> str:
         if precision.is_traced(self.loss) or not hasattr(self.loss, "__array__"):

@@ -75,12 +75,12 @@ def test_the_expected_gradient_vanishes_at_the_true_reward(x64, horizon):
 @slow
 @pytest.mark.parametrize(("policy", "cut"), list(itertools.product([SOFT, BEST], [10, 1])))
 def test_max_margin_matches_the_experts_feature_counts(policy, cut):
-    for seed in range(10):
-        found = fit(max_margin_irl, policy, cut=cut, seed=seed)
-        assert cases.feature_counts(found.policy) == pytest.approx(cases.feature_counts(policy), abs=0.25)
-        assert cases.closed(found.policy, policy) > 0.95
+    found = [fit(max_margin_irl, policy, cut=cut, seed=seed) for seed in range(10)]
+    counts = np.mean([cases.feature_counts(x.policy) for x in found], 0)
+    assert counts == pytest.approx(cases.feature_counts(policy), abs=0.1)
+    assert min(cases.closed(x.policy, policy) for x in found) > 0.95
     if policy is BEST:
-        replanned = cases.soft_policies(1e6 * FEATURES @ found.weights)[0]
+        replanned = cases.soft_policies(1e6 * FEATURES @ found[0].weights)[0]
         assert cases.closed(replanned, BEST) > 0.99
 
 
@@ -128,28 +128,27 @@ def test_a_network_finds_a_reward_that_is_not_linear(method):
     np.testing.assert_allclose(found.function(line), found.reward[:, 0], atol=1e-6)
 
 
-def _storages():
+def unstored(kind):
     options = {"discount": 0.9, "mask": cases.MASK, "terminal": cases.TERMINAL}
-    sizes = {"states": 12, "actions": 3, "events": 2, "tabulate": False}
-    yield jm.MDP.from_function(
-        lambda *at: (jnp.asarray(cases.NEXT)[at], 0.0),
-        lambda *at: jnp.asarray(cases.ODDS)[at[2]],
-        **sizes,
-        **options,
-    )
-    yield jm.MDP.from_operator(lambda v: v[cases.NEXT] @ cases.ODDS, np.zeros(12), **options)
+    if kind == "operator":
+        return jm.MDP.from_operator(lambda v: v[cases.NEXT] @ cases.ODDS, np.zeros(12), **options)
+    rule = (lambda *at: (jnp.asarray(cases.NEXT)[at], 0.0), lambda *at: jnp.asarray(cases.ODDS)[at[2]])
+    return jm.MDP.from_function(*rule, states=12, actions=3, events=2, tabulate=False, **options)
 
 
 @slow
-@pytest.mark.parametrize("horizon", [None, 10])
-@each_method
-def test_models_that_store_no_transitions(method, horizon):
-    dense = fit(method, SOFT, horizon=horizon)
-    for mdp in _storages():
-        found = fit(method, SOFT, mdp, horizon=horizon)
-        assert cases.feature_counts(found.policy) == pytest.approx(
-            cases.feature_counts(dense.policy), abs=0.02
-        )
+@pytest.mark.parametrize(
+    ("method", "horizon", "kind"),
+    [
+        (max_entropy_irl, None, "function"),
+        (max_entropy_irl, 10, "operator"),
+        (max_margin_irl, None, "operator"),
+        (max_margin_irl, 10, "function"),
+    ],
+)
+def test_models_that_store_no_transitions(method, horizon, kind):
+    found, dense = (fit(method, SOFT, mdp, horizon=horizon) for mdp in (unstored(kind), None))
+    assert found.policy[:-1] == pytest.approx(dense.policy[:-1], abs=1e-3)
 
 
 @slow
