@@ -6,7 +6,7 @@ compounding: Ross and Bagnell (2010) show that a cloned policy that errs at rate
     steps, where a learner that is advised in its own states loses about e * T.
 cartpole: clones a policy that PPO trained.
 grid, random: the share of the gap from the uniform policy to the expert that each inverse RL method closes,
-    by exact evaluation under the true reward.
+    by exact evaluation under the true reward. Add -model-free for the method that has no model.
 picture: recovers a smooth reward from a soft-optimal expert, with one seed.
 """
 
@@ -15,6 +15,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -93,51 +94,47 @@ def cartpole(_: Path | None) -> Iterator[tuple[str, bool]]:
     yield claim, returns.min() >= 475
 
 
-def gaps(mdp: jm.MDP, features: np.ndarray, smooth: np.ndarray) -> Iterator[tuple[str, bool]]:
-    """The reward is linear in `features`, and a network has to make it out of `smooth`."""
-    env, best = jm.envs.from_mdp(mdp, 50), jm.solve(mdp)
-
-    def report(name: str, chances: np.ndarray) -> tuple[str, bool]:
-        own, uniform = (
-            jm.evaluate(mdp, x).value @ mdp.initial for x in (chances, np.full(mdp.mask.shape, 0.25))
-        )
-        closed = 100 * (own - uniform) / (best.value @ mdp.initial - uniform)
-        return (
-            f"{name} closes {closed.mean():.1f}% of the gap, at worst {closed.min():.1f}%",
-            closed.min() >= 95,
-        )
-
-    keys = jax.random.split(jax.random.key(0), SEEDS)
-    shown = jax.vmap(lambda key: imitation.collect(best, env, key, 100))(keys)
-    for method in (imitation.max_entropy_irl, imitation.max_margin_irl):
-        for kind, inputs, hidden, cut in (
-            ("linear", features, None, 50),
-            ("linear, cut after 4 steps", features, None, 4),
-            ("network", smooth, (32, 32), 50),
-        ):
-            lengths = np.minimum(shown.lengths, cut)
-            found = method(mdp, inputs, shown.observations, shown.actions, lengths=lengths, hidden=hidden)
-            yield report(f"{method.__name__}, {kind},", found.policy)
-    learner = imitation.InverseQLearning(expert=best)
-    state = jm.train(learner, env, 20_000, SEEDS, exact=False).state
-    yield report(
-        "InverseQLearning", np.asarray(learner.policy(state).probabilities(np.arange(mdp.num_states)))
-    )
-    rewards = np.asarray(learner.reward(state, np.arange(mdp.num_states)))
-    replanned = jm.solve(mdp.replace(reward=rewards, terminal_value=np.zeros(mdp.num_states)))
-    yield report("Solving for its reward", replanned.policy)
-
-
-def grid(images: Path | None) -> Iterator[tuple[str, bool]]:
-    mdp = jm.problems.grid_world(MAP, 0.95, living_reward=-0.04, slip=0.2)
-    yield from gaps(mdp, np.eye(mdp.num_states), np.array(mdp.state_labels))
-
-
-def random(_: Path | None) -> Iterator[tuple[str, bool]]:
+def task(name: str) -> tuple[jm.MDP, np.ndarray, np.ndarray]:
+    """A model, features in which its reward is linear, and those out of which a network has to make it."""
+    if name == "grid":
+        mdp = jm.problems.grid_world(MAP, 0.95, living_reward=-0.04, slip=0.2)
+        return mdp, np.eye(mdp.num_states), np.array(mdp.state_labels)
     generator = np.random.default_rng(0)
     features = generator.normal(size=(64, 4, 8))
     mdp = jm.problems.garnet(0, 64, 4, 4, 0.95).replace(reward=features @ generator.normal(size=8))
-    yield from gaps(mdp, features, features)
+    return mdp, features, features
+
+
+def gap(mdp: jm.MDP, name: str, policies: np.ndarray) -> tuple[str, bool]:
+    uniform = np.full(mdp.mask.shape, 1 / mdp.num_actions)
+    own, worst = (jm.evaluate(mdp, x).value @ mdp.initial for x in (policies, uniform))
+    closed = 100 * (own - worst) / (jm.solve(mdp).value @ mdp.initial - worst)
+    return f"{name} closes {closed.mean():.1f}% of the gap, at worst {closed.min():.1f}%", closed.min() >= 95
+
+
+def with_model(name: str, _: Path | None) -> Iterator[tuple[str, bool]]:
+    mdp, features, inputs = task(name)
+    env, best = jm.envs.from_mdp(mdp, 50), jm.solve(mdp)
+    keys = jax.random.split(jax.random.key(0), SEEDS)
+    shown = jax.vmap(lambda key: imitation.collect(best, env, key, 100))(keys)
+    for method in (imitation.max_entropy_irl, imitation.max_margin_irl):
+        for kind, given, hidden, cut in (
+            ("linear", features, None, 50),
+            ("linear, cut after 4 steps", features, None, 4),
+            ("network", inputs, (32, 32), 50),
+        ):
+            lengths = np.minimum(shown.lengths, cut)
+            found = method(mdp, given, shown.observations, shown.actions, lengths=lengths, hidden=hidden)
+            yield gap(mdp, f"{method.__name__}, {kind},", found.policy)
+
+
+def without_model(name: str, _: Path | None) -> Iterator[tuple[str, bool]]:
+    mdp, learner = task(name)[0], imitation.InverseQLearning()
+    state = jm.train(learner, jm.envs.from_mdp(mdp, 50), 10_000, SEEDS, exact=False).state
+    states = np.arange(mdp.num_states)
+    yield gap(mdp, "InverseQLearning", np.asarray(learner.policy(state).probabilities(states)))
+    recovered = mdp.replace(reward=learner.reward(state, states), terminal_value=np.zeros(len(states)))
+    yield gap(mdp, "Solving for its reward", jm.solve(recovered).policy)
 
 
 def picture(images: Path | None) -> Iterator[tuple[str, bool]]:
@@ -157,7 +154,9 @@ def picture(images: Path | None) -> Iterator[tuple[str, bool]]:
 
 
 def main() -> None:
-    parts = {x.__name__: x for x in (compounding, cartpole, grid, random, picture)}
+    parts = {x.__name__: x for x in (compounding, cartpole, picture)}
+    for name in ("grid", "random"):
+        parts |= {name: partial(with_model, name), f"{name}-model-free": partial(without_model, name)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--images", type=Path)

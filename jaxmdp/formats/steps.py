@@ -65,6 +65,10 @@ def read(text: str, decimal: str | None, *known: Labels) -> list[list[np.ndarray
     if "step" in columns:
         follows = np.append(True, ~same | (np.diff(times[order]) == 1))
         require(follows[back], "the step is repeated in its episode, or the one before it is missing")
+        # Steps may also be counted through the whole file.
+        if len(np.unique(times)) < len(times):
+            cause = f"its episode begins here, but others begin at step {times.min():g}"
+            require(np.append(False, same)[back] | (times == times.min()), cause)
     # The last row of an episode may have only the observation on which it ended.
     flat = taken.reshape(len(taken), -1)
     final = np.append(~same, True)[back] & np.isnan(flat).all(1)

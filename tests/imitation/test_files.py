@@ -53,6 +53,7 @@ def test_a_label_that_is_a_number_is_never_read_as_a_place(tmp_path):
         ("episode,state,action\n1,0,1\n,0,1\n", "line 3: the episode is missing"),
         ("episode,state,action\n1,0,1\n1,x,1\n", "line 3: the observation is 'x'"),
         ("episode,step,state,action\n1,0,0,1\n1,2,0,1\n", "line 3: the step is repeated"),
+        ("episode,step,state,action\n#N/A,0,0,1\n1,1,0,1\n2,0,0,1\n", "line 3: its episode begins here"),
     ],
 )
 def test_a_bad_table_is_refused_with_the_line(tmp_path, text, message):
