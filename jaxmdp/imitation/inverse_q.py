@@ -128,7 +128,9 @@ class InverseQLearning(BehaviouralCloning):
             ending = jnp.where(step.terminated, later, 0)
             size = (optax.huber_loss(implied) + optax.huber_loss((1 - discount) * ending)).mean()
             fitted = _reward(networks, interface, reward, here, step.draw)
-            error = jnp.square(fitted - lax.stop_gradient(implied + discount * ending)).mean() / 2
+            # Lowering every value alike changes no policy, and spares the network a huge reward at each end.
+            lowered = value.mean() * jnp.where(step.terminated, 1, 1 - discount)
+            error = jnp.square(fitted - lax.stop_gradient(implied + discount * ending - lowered)).mean() / 2
             return self.regularization * (size + error), {"reward_size": size, "reward_loss": error}
 
         def read(row: Any) -> tuple[Array, Array]:
