@@ -6,15 +6,17 @@ The grid is slippery and undiscounted, and each cell costs what its terrain does
 terrains, or one for each cell. Both sides get the same 500 episodes of the soft-optimal expert. The feature
 error is the distance from the expert's exact feature counts to those of the learned policy.
 
-jaxmdp runs with its defaults, to the end. irl-maxent matches the episodes' own counts, so it is stopped as
-soon as its error is down to theirs, or to jaxmdp's if that is larger. If `--seconds` pass first, the ratio is
-a lower bound. It is given a start near the answer, and the best of a few step sizes.
+irl-maxent matches the episodes' own counts, so it cannot expect a smaller error than they have. Both sides
+are timed until they reach that error. jaxmdp has its defaults, and is also timed to its own end. irl-maxent
+is given a start near the answer, and the best of a few step sizes. If `--seconds` pass first, the ratio is a
+lower bound.
 """
 
 import argparse
 import contextlib
 import time
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -92,16 +94,21 @@ def compare(name: str, size: int, budget: float) -> None:
     features = terrain if name == "terrain" else np.eye(size * size)[:, :-1]
     expert, counts = jm.solve_soft(mdp, 1.0).policy, counter(mdp, features)
     shown = jm.imitation.collect(expert, jm.envs.from_mdp(mdp), jax.random.key(0), EPISODES, 20 * size)
-    wanted, times = counts(expert), []
-    for _ in range(2):
+    wanted = counts(expert)
+    goal = np.linalg.norm(features[shown.observations[shown.valid]].sum(0) / EPISODES - wanted)
+
+    def run(**limit: Any) -> tuple[float, float, int]:
         start = time.perf_counter()
         found = jm.imitation.max_entropy_irl(
-            mdp, features, shown.observations, shown.actions, lengths=shown.lengths
+            mdp, features, shown.observations, shown.actions, lengths=shown.lengths, **limit
         )
-        times.append(time.perf_counter() - start)
-    error = np.linalg.norm(counts(found.policy) - wanted)
-    print(f"{name}: jaxmdp has error {error:.3g} after {times[1]:.2f} s ({times[0]:.1f} s with compilation)")
-    goal = max(error, np.linalg.norm(features[shown.observations[shown.valid]].sum(0) / EPISODES - wanted))
+        return time.perf_counter() - start, np.linalg.norm(counts(found.policy) - wanted), found.iterations
+
+    first, (whole, error, iterations) = run()[0], run()
+    print(f"{name}: jaxmdp ends at error {error:.3g} after {whole:.2f} s ({first:.1f} s with compilation)")
+    trials = (run(max_iterations=count, throw=False) for count in range(2, iterations + 2, 2))
+    own, error, iterations = next(trial for trial in trials if trial[1] <= goal)
+    print(f"{name}: jaxmdp has error {error:.3g} after {own:.3f} s and {iterations} iterations")
     history: list[tuple[float, float]] = []
 
     def stop(seconds: float, policy: np.ndarray) -> bool:
@@ -110,9 +117,9 @@ def compare(name: str, size: int, budget: float) -> None:
 
     run_peer(mdp, features, shown, PEER_RATES[name], stop)
     seconds, least = history[-1][0], min(x for _, x in history)
-    ratio = f"{'' if least <= goal else 'over '}{seconds / times[1]:.0f}x"
+    ratio = f"{'' if least <= goal else 'over '}{seconds / own:.0f}x"
     print(f"{name}: irl-maxent has error {least:.3g} after {seconds:.1f} s and {len(history)} iterations")
-    print(f"{name}: {ratio}, and the target is {TARGET}x")
+    print(f"{name}: {ratio} to error {goal:.3g}, and the target is {TARGET}x")
 
 
 def main() -> None:

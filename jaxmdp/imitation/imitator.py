@@ -55,7 +55,7 @@ class Imitator(Learner):
     def solve_expert(self, env: Env, horizon: int | None = None) -> Solved:
         if isinstance(self.expert, Given):
             return None
-        return (self.expert or Optimal()).table(env.mdp, horizon)
+        return (self.expert or Optimal()).table(env.mdp, horizon)  # type: ignore[arg-type]
 
     def expert_in(self, env: Env, solved: Solved) -> Policy:
         return self.expert.within(env) if solved is None else as_policy(solved, env)

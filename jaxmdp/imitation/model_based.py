@@ -139,7 +139,7 @@ class ModelBased(FromDemonstrations):
                 f"{type(self).__name__} needs an environment from from_mdp; InverseQLearning needs no model"
             )
         super().check(env)
-        require_fit(self.features, env.mdp)  # type: ignore[arg-type]
+        require_fit(self.features, env.mdp)
 
     def start(self, random: Stream, env: Env, interface: Interface) -> tuple[Progress, Evidence]:
         shown = self.show(random, env)
@@ -193,9 +193,17 @@ class ModelBased(FromDemonstrations):
         reward = sign * self.rewarded(mdp, progress.parameters, evidence).reward
         if (function := self.function(progress.parameters, evidence)) is not None:
             function = dataclasses.replace(function, sign=sign)
-        found = (reward, progress.policy, progress.staged_policy, function, mdp.discount, progress.loss)
-        found = jax.tree.map(lambda x: jnp.where(usable, x, jnp.nan), found)
-        return Recovered(*found, progress.iterations, progress.done & usable)
+        found = Recovered(
+            reward,
+            progress.policy,
+            progress.staged_policy,
+            function,
+            mdp.discount,
+            progress.loss,
+            progress.iterations,
+            progress.done & usable,
+        )
+        return jax.tree.map(lambda x: jnp.where(usable, x, jnp.nan) if x.dtype == mdp.dtype else x, found)
 
     def _first_parameters(self, random: Stream, mdp: MDP) -> Flat:
         if (network := self.reward_network) is not None:

@@ -52,8 +52,8 @@ def checked_job(mdp: MDP, states: Any, actions: Any, lengths: Any, horizon: int 
     shape = (*np.broadcast_shapes(mdp.batch_shape, episodes.lengths.shape[:-1]), horizon or 1)
     advice = "Use a shorter horizon, or none."
     require_memory((*shape, *mdp.reward.shape[-2:]), _TABLES * mdp.dtype.itemsize, advice, "the stages")
-    arrays = (x.astype(np.int32) for x in (episodes.observations, episodes.actions, episodes.lengths))
-    return Job(*arrays, sound, horizon)
+    states, actions = (x.astype(np.int32) for x in (episodes.observations, episodes.actions))
+    return Job(states, actions, episodes.lengths, sound, horizon)
 
 
 def run_to_the_end(

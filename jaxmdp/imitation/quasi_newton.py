@@ -24,6 +24,7 @@ _ENOUGH_FALL, _ENOUGH_FLATTENING = 1e-4, 0.9
 _MOST_TRIALS = 25
 # Progress is judged over this many moves, since one may be short by chance.
 _WINDOW = 10
+_NEGLIGIBLE = 1e-4
 
 
 class Line(NamedTuple):
@@ -78,6 +79,8 @@ class Descent(NamedTuple):
         earlier, slope = jnp.where(closes, loss, self.earlier), -gradient @ uphill
         fresh = Descent.at(self.point).line
         moved = Descent(self.trial, loss, slope, -uphill, fresh, memory, self.moves + 1, earlier)
-        settled = (closes & (self.earlier - loss <= tol)) | ~(slope < 0)
+        # Near a round minimum both the last gain and the next vanish long before a window closes.
+        spent = jnp.maximum(self.loss - loss, -slope) <= _NEGLIGIBLE * tol
+        settled = (closes & (self.earlier - loss <= tol)) | spent | ~(slope < 0)
         following = where(moves, like(moved, self), self._replace(line=line))
         return following, moves, jnp.where(moves, settled, line.trials >= _MOST_TRIALS)

@@ -49,7 +49,7 @@ def rewards(
         from matplotlib import pyplot
 
         ax = pyplot.subplots(1, 2, figsize=(10, 4.6), layout="compressed")[1]
-    if np.shape(ax) != (2,):
+    if isinstance(ax, Axes) or len(ax) != 2:
         raise ValueError("ax must be two axes, such as those of plt.subplots(1, 2)")
     noun = "reward" if mdp.sense == "max" else "cost"
     for axes, table, title in zip(
