@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from jaxmdp.model import MDP, ModelError
     from jaxmdp.model.stack import stack
     from jaxmdp.policies import Policy
+    from jaxmdp.pomdp import POMDP
     from jaxmdp.solvers import (
         Solution,
         SolveError,
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MDP",
+    "POMDP",
     "ModelError",
     "Policy",
     "Solution",
@@ -80,6 +82,7 @@ __getattr__, __dir__ = on_first_use(
         "learners": ["train"],
         "model": ["MDP", "ModelError", "stack"],
         "policies": ["Policy"],
+        "pomdp": ["POMDP"],
         "solvers": [
             "Solution",
             "SolveError",

@@ -120,3 +120,21 @@ def leading_shape(array: Any, rank: int) -> tuple[int, ...]:
 def batch_shape(tree: Any) -> tuple[int, ...]:
     """The shape to which the batch axes of all the leaves of `tree` broadcast."""
     return np.broadcast_shapes(*set(map(leading_shape, jax.tree.leaves(tree), member_ranks(tree))))
+
+
+def in_axes(tree: T) -> T:
+    """0 for each leaf that has the first axis of the batch, and None for the others."""
+    leaves, structure = jax.tree.flatten(tree)
+    batch = batch_shape(tree)
+    shapes = map(leading_shape, leaves, member_ranks(tree))
+    axes = [0 if batch and len(x) == len(batch) and x[0] == batch[0] else None for x in shapes]
+    return jax.tree.unflatten(structure, axes)
+
+
+def member(tree: T, batch: tuple[int, ...], index: Any) -> T:
+    """NumPy views of the member at `index`, of a `tree` whose batch axes broadcast to `batch`."""
+    leaves, structure = jax.tree.flatten(tree)
+    pairs = zip(leaves, member_ranks(tree), strict=True)
+    return jax.tree.unflatten(
+        structure, [np.broadcast_to(x, batch + x.shape[x.ndim - rank :])[index] for x, rank in pairs]
+    )

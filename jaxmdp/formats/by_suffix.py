@@ -8,20 +8,21 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from jaxmdp import precision
-from jaxmdp.formats import cassandra, npz, table, table_writer
+from jaxmdp.formats import cassandra, cassandra_writer, npz, table, table_writer
 from jaxmdp.formats.files import replacing
 from jaxmdp.model import MDP, Dense, ModelError, Options, Sparse
+from jaxmdp.pomdp.model import POMDP
 
 
 class _Format(NamedTuple):
-    read: Callable[..., MDP]
-    write: Callable[[IO[bytes], MDP], None]
+    read: Callable[..., MDP | POMDP]
+    write: Callable[[IO[bytes], Any], None]
     options: tuple[str, ...]
 
 
 _OPTIONS = tuple(Options.__annotations__)
 _TABLE_OPTIONS = (*_OPTIONS, "decimal", "exact_labels")
-_CASSANDRA = _Format(cassandra.read, cassandra.write, _OPTIONS)
+_CASSANDRA = _Format(cassandra.read, cassandra_writer.write, _OPTIONS)
 _TABS = _Format(table.read, lambda file, mdp: table_writer.write(file, mdp, "\t"), _TABLE_OPTIONS)
 _FORMATS = {
     ".csv": _Format(table.read, lambda file, mdp: table_writer.write(file, mdp, ","), _TABLE_OPTIONS),
@@ -35,8 +36,8 @@ _FORMATS = {
 
 def load(
     path: str | os.PathLike[str], discount: Any = None, *, default_discount: Any = None, **options: Any
-) -> MDP:
-    """Read a model from a .csv, .tsv, .npz or .mdp file.
+) -> MDP | POMDP:
+    """Read a model from a .csv, .tsv, .npz, .mdp or .pomdp file. It is a `POMDP` if it has observations.
 
     Args:
         path: Its suffix, in any letter case, names the format.
@@ -67,25 +68,27 @@ def load(
         raise ModelError(f"{path}: {error}") from None
 
 
-def save(path: str | os.PathLike[str], model: MDP) -> None:
-    """Write a model to a .csv, .tsv, .npz or .mdp file. If that fails, an older file is left as it was.
+def save(path: str | os.PathLike[str], model: MDP | POMDP) -> None:
+    """Write a model to a .csv, .tsv, .npz, .mdp or .pomdp file. If that fails, an older file is left whole.
 
     Raises:
         ModelError: If the format cannot hold some part of the model, which the message names.
     """
-    if not isinstance(model, MDP):
-        raise TypeError(f"save(path, model) takes an MDP as its model, not {type(model).__name__}")
-    path = Path(path)
+    if not isinstance(model, MDP | POMDP):
+        raise TypeError(f"save(path, model) takes an MDP or a POMDP as its model, not {type(model).__name__}")
+    path, mdp = Path(path), model.mdp if isinstance(model, POMDP) else model
     try:
         write = _format(path).write
+        if mdp is not model and write not in (npz.write, cassandra_writer.write):
+            raise ModelError(f"a {path.suffix} file cannot hold a POMDP; save it as .pomdp or .npz")
         if precision.is_traced(model):
             raise ModelError("a model can only be saved outside jit, vmap and grad")
-        if not isinstance(model.transitions, Dense | Sparse):
-            raise ModelError(f"no file can hold transitions of type {type(model.transitions).__name__}")
+        if not isinstance(mdp.transitions, Dense | Sparse):
+            raise ModelError(f"no file can hold transitions of type {type(mdp.transitions).__name__}")
         if model.batch_shape and write is not npz.write:
             raise ModelError(f"a {path.suffix} file cannot hold a batch; save it as .npz")
         model = precision.on_host(model)
-        if not model.audit.valid.all():
+        if not mdp.audit.valid.all():
             raise ModelError("the model is not valid; build it outside jit to see the cause")
         with replacing(path) as file:
             write(file, model)

@@ -19,8 +19,10 @@ from jaxmdp.formats.files import Discount
 from jaxmdp.formats.stored import checked_model
 from jaxmdp.model.checks import ModelError, require_memory
 from jaxmdp.model.mdp import MDP
+from jaxmdp.pomdp.model import POMDP
 
-FORMAT_VERSION = 1
+# Version 2 adds observations. An MDP is still written as version 1, so that older releases open it.
+FORMAT_VERSION = 2
 
 # A compressed archive may unpack to this many times its size, or to `_ALWAYS_UNPACKED` bytes.
 MAX_EXPANSION = 200
@@ -33,19 +35,24 @@ _DERIVED = ("audit.valid", "audit.row_length")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, OSError, RuntimeError, ValueError)
 
 
-def write(file: IO[bytes], mdp: MDP) -> None:
+def write(file: IO[bytes], model: MDP | POMDP) -> None:
     """Write a model whose leaves are NumPy arrays."""
+    mdp = model.mdp if isinstance(model, POMDP) else model
     leaves = jax.tree_util.tree_leaves_with_path(mdp)
     arrays = {".".join(key.name for key in path): array for path, array in leaves}
     arrays = {name: array for name, array in arrays.items() if name not in _DERIVED}
     header = {"sense": mdp.sense} | {name: labels.to_json(getattr(mdp, name)) for name in _LABELS}
     # A file that could not be opened again must not replace one that can.
     checked_model(dict(arrays), mdp.sense, mdp.state_labels, mdp.action_labels)
-    arrays |= {"format_version": np.int32(FORMAT_VERSION), "header": np.bytes_(json.dumps(header).encode())}
+    if isinstance(model, POMDP):
+        arrays["emissions"] = model.emissions
+        header["observation_labels"] = labels.to_json(model.observation_labels)
+    version = 1 if mdp is model else FORMAT_VERSION
+    arrays |= {"format_version": np.int32(version), "header": np.bytes_(json.dumps(header).encode())}
     np.savez(file, **arrays)
 
 
-def read(path: Path, discount: Discount, sense: str | None = None, **options: Any) -> MDP:
+def read(path: Path, discount: Discount, sense: str | None = None, **options: Any) -> MDP | POMDP:
     """The model in an archive. `options` are those of `MDP.replace`."""
     with path.open("rb") as file:
         try:
@@ -54,18 +61,24 @@ def read(path: Path, discount: Discount, sense: str | None = None, **options: An
             header = json.loads(arrays.pop("header", np.array(b"")).tobytes())
             if not isinstance(header, dict):
                 raise ValueError("its header is not a JSON object")
-            names = [labels.from_json(header.get(name)) for name in _LABELS]
+            *names, sights = [labels.from_json(header.get(name)) for name in (*_LABELS, "observation_labels")]
         except ModelError:
             raise
         except _DAMAGE as error:
             raise ModelError(f"the file is damaged, cut short, or not a .npz archive: {error}") from None
+    emissions = arrays.pop("emissions", None)
+    if (emissions is None) == ("observation_labels" in header):
+        raise ModelError("the array 'emissions' and the header disagree on whether this is a POMDP")
+    if not isinstance(sights, tuple | None):
+        raise ModelError("the labels are not lists")
     mdp = checked_model(arrays, header.get("sense"), *names)
     if sense not in (None, "max", "min"):
         raise ModelError(f"sense must be 'max' or 'min', not {sense!r}")
     mdp = dataclasses.replace(mdp, sense=sense or mdp.sense)  # type: ignore[arg-type]
     if (chosen := discount(lambda: mdp.discount)) is not mdp.discount:
         options["discount"] = chosen
-    return mdp.replace(**options) if options else mdp
+    mdp = mdp.replace(**options) if options else mdp
+    return mdp if emissions is None else POMDP(mdp, emissions, sights)
 
 
 def _arrays(archive: zipfile.ZipFile, size: int) -> dict[str, np.ndarray]:

@@ -43,6 +43,10 @@ class Rules:
             start = self._shared[1]
         self._rules.append((line, start, spanned, identity, *index, *[ANY] * left_out))
 
+    @property
+    def depends_on_last_axis(self) -> bool:
+        return any(spanned or identity or index[-1] != ANY for _, _, spanned, identity, *index in self._rules)
+
     def at(self, index: Index) -> tuple[Float[np.ndarray, " n"], Int[np.ndarray, " n"]]:
         """The values at some places, and the lines that set them: 0 where none did."""
         rules = np.array(self._rules)

@@ -34,9 +34,9 @@ class Checks:
     `valid` holds, for each member, whether all the conditions that could not be read have held.
     """
 
-    def __init__(self, states: Labels = None, actions: Labels = None) -> None:
+    def __init__(self, states: Labels = None, actions: Labels = None, observations: Labels = None) -> None:
         self.valid: Any = np.True_
-        self._labels = {"state": states, "next state": states, "action": actions}
+        self._labels = {"state": states, "next state": states, "action": actions, "observation": observations}
 
     def require(self, holds: Any, axes: Sequence[str], cause: str, found: Any = None) -> None:
         """Require `holds`, whose trailing axes are named by `axes`, everywhere.

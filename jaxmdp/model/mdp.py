@@ -144,11 +144,7 @@ class MDP:
     @property
     def in_axes(self) -> MDP:
         """The `in_axes` with which `jax.vmap` maps over the first batch axis, leaving shared leaves whole."""
-        leaves, structure = jax.tree.flatten(self)
-        batch = self.batch_shape
-        shapes = map(pytrees.leading_shape, leaves, pytrees.member_ranks(self))
-        axes = [0 if batch and len(x) == len(batch) and x[0] == batch[0] else None for x in shapes]
-        return jax.tree.unflatten(structure, axes)
+        return pytrees.in_axes(self)
 
     @property
     def nbytes(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -17,8 +17,10 @@ from jaxmdp.model.layouts import Entries, entries_of
 from jaxmdp.model.mdp import MDP, finish, without_transitions
 from jaxmdp.model.sparse import Sparse
 
+Model = TypeVar("Model")
 
-def stack(models: Iterable[MDP]) -> MDP:
+
+def stack(models: Iterable[Model]) -> Model:
     """Join models along a new first batch axis.
 
     Smaller models are padded with terminal states of value 0, which nothing reaches, and with forbidden
@@ -31,6 +33,11 @@ def stack(models: Iterable[MDP]) -> MDP:
     models = list(models)
     if not models:
         raise ModelError("stack needs at least one model")
+    # A model that is built on an MDP, such as a POMDP, joins its own kind.
+    return getattr(type(models[0]), "stack", _stack_mdps)(models)
+
+
+def _stack_mdps(models: Sequence[Any]) -> Any:
     for number, model in enumerate(models):
         if not isinstance(model, MDP):
             raise ModelError(f"models[{number}] is a {type(model).__name__}, not an MDP")

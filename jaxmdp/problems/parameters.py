@@ -6,7 +6,7 @@ import functools
 import inspect
 import numbers
 from collections.abc import Callable
-from typing import Any, ParamSpec, Unpack
+from typing import Any, ParamSpec, TypeVar, Unpack
 
 import numpy as np
 
@@ -18,9 +18,10 @@ from jaxmdp.model.checks import Checks, as_array, require_memory
 Numbers = Any
 
 P = ParamSpec("P")
+Model = TypeVar("Model")
 
 
-def problem(builder: Callable[P, MDP]) -> Callable[P, MDP]:
+def problem(builder: Callable[P, Model]) -> Callable[P, Model]:
     """Check the keywords that `builder` annotates as `Numbers`, so that an error names them.
 
     Each must be finite, and together they must broadcast to one batch.
@@ -28,7 +29,7 @@ def problem(builder: Callable[P, MDP]) -> Callable[P, MDP]:
     numeric = [name for name, hint in inspect.get_annotations(builder).items() if hint == "Numbers"]
 
     @functools.wraps(builder)
-    def checked(*arguments: P.args, **keywords: P.kwargs) -> MDP:
+    def checked(*arguments: P.args, **keywords: P.kwargs) -> Model:
         given = {name: parameter(keywords[name], name, 0) for name in numeric if name in keywords}
         for name, array in given.items():
             if array.size == 0:

@@ -27,6 +27,8 @@ class Status(enum.IntEnum):
     UNDISCOUNTED = 5
     UNBOUNDED = 6
     NO_LIMIT = 7
+    TIME_LIMIT = 8
+    MEMORY = 9
 
     @property
     def message(self) -> str:
@@ -51,6 +53,10 @@ _MESSAGES = {
     ),
     Status.UNBOUNDED: "the total is unbounded; use a discount below 1, a finite horizon or solve_average",
     Status.NO_LIMIT: "the total has no limit, because gains and losses go on forever and cancel",
+    Status.TIME_LIMIT: "time_limit was reached before the bounds came within tol",
+    Status.MEMORY: (
+        "max_vectors or the memory ran out before the bounds came within tol; give a larger tol or a time_limit"
+    ),
 }
 
 RUNNING = -1

@@ -79,7 +79,8 @@ def test_wildcards_are_never_expanded(load):
     ("text", "message"),
     [
         ("# nothing", "the file is empty"),
-        (TOP + "observations: 2", "it is a POMDP"),
+        (TOP + "observations: 2\nT: * identity", "action 'L', next state 'a': .*no O gives any"),
+        (TOP + "observations: 2 T: * identity\nO: * uniform\nO: R : b : 0 0.6", "line 6: .*'b'.*sum to 1.1"),
         (TOP.replace("discount", "discuont"), "line 1: .*'discount:'"),
         (TOP + "states: 2", "line 4: 'states:' is given twice"),
         (TOP.replace("0.5", "1.5"), "line 1: the discount is 1.5"),

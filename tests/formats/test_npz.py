@@ -32,7 +32,7 @@ def tampered(folder, name, change):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("format_version", lambda x: x + 1, "format version 2.*upgrade"),
+        ("format_version", lambda x: x + 2, "format version 3.*upgrade"),
         ("format_version", lambda x: None, "not written by jaxmdp.save"),
         ("header", lambda x: np.bytes_(b"[" * 10**5), "damaged"),
         ("header", lambda x: np.bytes_(b'{"sense": "up"}'), "sense must be"),

@@ -1,0 +1,206 @@
+"""Run a NumPy solver on each member of a batch, eagerly or from compiled code."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxmdp import bellman, precision, pytrees
+from jaxmdp.model.checks import Checks, ModelError, available_memory
+from jaxmdp.parallel.host import callback
+from jaxmdp.pomdp.model import POMDP, require_pomdp
+from jaxmdp.pomdp.policy import ANY_ACTION, FORBIDDEN_ENTRY, AlphaPolicy
+from jaxmdp.pomdp.solution import Solution
+from jaxmdp.pomdp.tables import Tables, Vectors, is_forbidden
+from jaxmdp.settings import require_count
+from jaxmdp.solvers import SolveError, Status
+
+MAX_HORIZON = 10_000
+
+_MOST_BYTES = 2**31
+_MOST_VECTORS = 2**22
+
+# Compiled code needs the sizes of a result beforehand.
+_TRACED_NUMBERS, _TRACED_VECTORS, _TRACED_CANDIDATES, _TRACED_STEPS = 2**22, 2**14, 2**10, 2**7
+
+# Past this, a sum of rewards could be taken for a forbidden entry.
+_LARGEST_VALUE = 1e24
+
+_UNDISCOUNTED = "at discount 1 the bounds cannot be closed on this model; give a horizon or a discount below 1"
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """What is asked for each member. `capacity` counts vectors, and `memory` bytes."""
+
+    tol: float
+    time_limit: float
+    horizon: int | None
+    capacity: int
+    memory: int
+    single_precision: bool
+
+    def tol_given(self, rounding: float) -> float:
+        """The gap to aim at, if rounding alone can add this much to each bound."""
+        return max(self.tol, 4 * rounding) if self.single_precision else self.tol
+
+
+class Found(NamedTuple):
+    """A `Solution` of one member that maximises, before it is padded. Times are those of the clock."""
+
+    low: float
+    high: float
+    tol: float
+    status: Status
+    iterations: int
+    vectors: Vectors
+    actions: np.ndarray
+    candidates: Sequence[np.ndarray]
+    successors: np.ndarray | None
+    trace: Sequence[tuple[float, float, float]]
+
+
+def failed(states: int, task: Task, status: Status) -> Found:
+    """No bounds, and a policy that acts at random."""
+    policy = (np.zeros((1, states)), np.array([ANY_ACTION]), [np.zeros(1, int)] * (task.horizon or 1), None)
+    return Found(-math.inf, math.inf, task.tol, status, 0, *policy, [(time.monotonic(), -math.inf, math.inf)])
+
+
+def checked_task(pomdp: POMDP, tol: Any, time_limit: Any, horizon: Any, max_vectors: Any) -> Task:
+    require_pomdp(pomdp)
+    for name, value in (("tol", tol), ("time_limit", math.inf if time_limit is None else time_limit)):
+        if precision.is_traced(value):
+            raise ModelError(f"{name} must be a plain number, not one that jit or vmap traces")
+        if np.ndim(value) or not isinstance(np.asarray(value).item(), numbers.Real) or not value > 0:
+            raise ModelError(f"{name} is {value!r}, but it must be one number above 0")
+    if horizon is not None and (horizon := require_count(horizon, "horizon")) > MAX_HORIZON:
+        raise ModelError(f"horizon is {horizon:,}, past the limit of {MAX_HORIZON:,}")
+    memory, each = min(_MOST_BYTES, available_memory() // 4), pomdp.num_states + pomdp.num_observations
+    capacity = min(memory // (8 * each), _MOST_VECTORS)
+    least = (pomdp.num_actions + 1) * ((horizon or 0) + 1)
+    if least > capacity:
+        raise ModelError(f"the first {least:,} vectors of {pomdp.num_states:,} states do not fit in memory")
+    if max_vectors is not None:
+        capacity = require_count(max_vectors, "max_vectors", least)
+    elif not precision.is_eager():
+        capacity = least + min(_TRACED_NUMBERS // each, _TRACED_VECTORS)
+    seconds = math.inf if time_limit is None else float(time_limit)
+    return Task(float(tol), seconds, horizon, capacity, memory, pomdp.dtype == np.float32)
+
+
+def solve_members(
+    solver: Callable[..., Found], pomdp: POMDP, task: Task, *extras: Any, follows_plans: bool = False
+) -> Solution:
+    """`solver(tables, task, *extras)` for each member. They share the time limit.
+
+    `extras` are pytrees whose fields declare their ranks.
+    """
+    batch, dtype = pomdp.batch_shape, pomdp.dtype
+
+    def run(*arguments: Any) -> list[tuple[Found, float]]:
+        end, results = time.monotonic() + task.time_limit, []
+        for done, index in enumerate(np.ndindex(batch)):
+            began = time.monotonic()
+            member, *rest = (pytrees.member(x, batch, index) for x in arguments)
+            deadline = began + (end - began) / (math.prod(batch) - done)
+            results.append((_solve_one(solver, member, task, deadline, rest), began))
+        return results
+
+    def packed(results: list[tuple[Found, float]], sizes: tuple[int, int, int]) -> list[np.ndarray]:
+        observations = pomdp.num_observations * follows_plans
+        rows = [_padded(*result, sizes, observations, bellman.sign(pomdp.mdp), dtype) for result in results]
+        joined = (parts[0][None] if len(parts) == 1 else np.stack(parts) for parts in zip(*rows, strict=True))
+        return [x.reshape(batch + x.shape[1:]) for x in joined]
+
+    if precision.is_eager():
+        results = run(*precision.on_host((pomdp, *extras)))
+        needs = [(len(x.vectors), max(map(len, x.candidates)), len(x.trace)) for x, _ in results]
+        arrays = precision.keep(packed(results, tuple(np.max(needs, 0))), dtype)
+    else:
+        dtype = precision.allowed(dtype)
+        task = dataclasses.replace(task, single_precision=dtype == np.float32)
+        sizes = (task.capacity, min(task.capacity, _TRACED_CANDIDATES), _TRACED_STEPS)
+        like = packed([(failed(pomdp.num_states, task, Status.INVALID), 0.0)] * math.prod(batch), sizes)
+        arguments = jax.tree.map(jax.numpy.asarray, (pomdp, *extras))
+        arrays = _opaque(lambda *given: packed(run(*given), sizes), like)(*arguments)
+    lower, upper, tol, status, iterations, trace, *tables = arrays
+    vectors, actions, candidates, successors = tables
+    successors = successors if follows_plans else None
+    policy = AlphaPolicy(pomdp, vectors, actions, candidates, successors, task.horizon is not None)
+    return Solution(lower, upper, policy, tol, status, iterations, trace)
+
+
+def delivered(solution: Solution, throw: bool, acceptable: Sequence[Status] = ()) -> Solution:
+    """`solution`, unless it should raise `SolveError` for its first member that failed."""
+    if not throw or not precision.is_eager():
+        return solution
+    status = np.asarray(solution.status)
+    if not (failures := ~np.isin(status, [Status.CONVERGED, *acceptable])).any():
+        return solution
+    index = np.unravel_index(failures.argmax(), status.shape)
+    cause = _UNDISCOUNTED if status[index] == Status.UNDISCOUNTED else Status(status[index]).message
+    low, high = (np.asarray(x)[index] for x in (solution.lower_bound, solution.upper_bound))
+    cause = f"{cause.replace(' or solve_average', '')} (the value is from {low:.7g} to {high:.7g})"
+    raise SolveError(str(Checks().error(index, (), cause)), solution)
+
+
+def _opaque(function: Callable[..., Any], like: Any) -> Callable[..., Any]:
+    @jax.custom_jvp
+    def call(*arguments: Any) -> Any:
+        return callback(function, like, *arguments, vmap_method="sequential")
+
+    @call.defjvp
+    def refuse(*_: Any) -> Any:
+        raise ModelError("this solver cannot be differentiated; jm.pomdp.qmdp and the filters can")
+
+    return call
+
+
+def _solve_one(solver: Callable[..., Found], pomdp: POMDP, task: Task, deadline: float, extras: Any) -> Found:
+    mdp = pomdp.mdp
+    if not (mdp.audit.valid and 0 <= mdp.discount <= 1 and np.isfinite(mdp.reward).all()):
+        return failed(pomdp.num_states, task, Status.INVALID)
+    with np.errstate(over="ignore", under="ignore"):
+        tables = Tables(pomdp, deadline)
+        if tables.largest_reward / max(1 - tables.discount, 1 / MAX_HORIZON) > _LARGEST_VALUE:
+            return failed(pomdp.num_states, task, Status.OVERFLOW)
+        return solver(tables, task, *extras)
+
+
+def _padded(
+    found: Found, began: float, sizes: tuple[int, int, int], observations: int, sign: int, dtype: np.dtype
+) -> list[np.ndarray]:
+    """The arrays of a `Solution` in the model's own sign. Bounds are rounded outward."""
+    count, searched, steps = sizes
+    trace = np.array([*found.trace, (math.nan, found.low, found.high)])
+    exact = trace[:, 1:] if sign == 1 else -trace[:, :0:-1]
+    bounds = exact.astype(dtype)
+    outward = np.nextafter(bounds, np.array([-np.inf, np.inf], dtype))
+    bounds = np.where((bounds - np.nan_to_num(exact)) * [-1, 1] < 0, outward, bounds)
+    shown = np.linspace(len(found.trace) - 1, 0, min(steps, len(found.trace))).round().astype(int)[::-1]
+    rows = np.column_stack([trace[shown, 0] - began, bounds[shown]]).astype(dtype)
+
+    vectors = precision.aligned_zeros((count, found.vectors.shape[1]), dtype)
+    np.maximum(found.vectors, -FORBIDDEN_ENTRY, out=vectors[: len(found.vectors)])
+    vectors *= sign
+    successors = np.zeros((count, observations), np.int32)
+    if found.successors is not None:
+        successors[: len(found.successors)] = found.successors
+    return [
+        *bounds[-1],
+        np.asarray(found.tol, dtype),
+        np.asarray(found.status, np.int32),
+        np.asarray(found.iterations, np.int32),
+        np.pad(rows, [(0, steps - len(rows)), (0, 0)], constant_values=np.nan),
+        vectors,
+        np.resize(found.actions, count).astype(np.int32),
+        np.stack([np.resize(x, searched) for x in found.candidates]).astype(np.int32),
+        successors,
+    ]

@@ -1,0 +1,1 @@
+"""The point-based search behind `jm.pomdp.solve`, for one model, in NumPy."""
