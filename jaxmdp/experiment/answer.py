@@ -7,9 +7,8 @@ import itertools
 import json
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-import jax
 import numpy as np
 from rich.cells import cell_len
 
@@ -17,13 +16,15 @@ from jaxmdp import pytrees, solvers
 from jaxmdp.formats.labels import guarded
 from jaxmdp.formats.table_writer import delimited
 from jaxmdp.model import MDP, ModelError
-from jaxmdp.model.mdp import finish
+from jaxmdp.pomdp import POMDP
 
 MAX_ROWS = 10**7
 _ROWS_ON_A_TERMINAL = 200
 
+Model = TypeVar("Model", MDP, POMDP)
 
-def one_member(mdp: MDP, member: int | None) -> MDP:
+
+def one_member(mdp: Model, member: int | None) -> Model:
     """The model at a row-major position in a batch."""
     batch = mdp.batch_shape
     count = math.prod(batch)
@@ -31,12 +32,7 @@ def one_member(mdp: MDP, member: int | None) -> MDP:
         raise ModelError(f"the file holds {count} model{'s' * (count > 1)}; use --member 0 to {count - 1}")
     if not batch:
         return mdp
-    leaves, structure = jax.tree.flatten(mdp)
-    leaves = [
-        np.broadcast_to(x, batch + x.shape[x.ndim - rank :])[np.unravel_index(member or 0, batch)]
-        for x, rank in zip(leaves, pytrees.member_ranks(mdp), strict=True)
-    ]
-    one = finish(jax.tree.unflatten(structure, leaves))
+    one = pytrees.member(mdp, batch, np.unravel_index(member or 0, batch))
     return one.replace(discount=one.discount)
 
 

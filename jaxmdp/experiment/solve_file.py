@@ -19,6 +19,9 @@ _CONFLICTS = {
     "--json": ("--csv",),
 }
 
+_NOT_FOR_POMDPS = ("--average", "--soft", "--method", "--max-iterations")
+_POMDP_SECONDS = 60.0
+
 # Text under one of these names would not open, and might replace the workbook that the model came from.
 _NOT_TEXT = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".npz")
 
@@ -33,7 +36,9 @@ def _option(panel: str, text: str, *names: str, **settings: Any) -> Any:
 
 
 def solve_command(
-    file: Annotated[Path, typer.Argument(help="A model: .csv, .tsv, .npz or .mdp.", show_default=False)],
+    file: Annotated[
+        Path, typer.Argument(help="A model: .csv, .tsv, .npz, .mdp or .pomdp.", show_default=False)
+    ],
     discount: Annotated[float | None, _option("Criterion", "From 0 to 1. Replaces the file's own.")] = None,
     total: Annotated[bool, _option("Criterion", "Total reward: a discount of 1.", "--total")] = False,
     horizon: Annotated[int | None, _option("Criterion", "Stop after this many decisions.", min=1)] = None,
@@ -43,8 +48,14 @@ def solve_command(
     ] = None,
     sense: Annotated[Sense | None, _option("Criterion", "min reads the rewards as costs.")] = None,
     method: Annotated[str | None, _option("Solver", "Such as policy_iteration. By default, auto.")] = None,
-    tol: Annotated[float | None, _option("Solver", "The error bound to reach. By default, 1e-6.")] = None,
+    tol: Annotated[
+        float | None,
+        _option("Solver", "The error bound to reach: by default 1e-6, or a gap of 1e-3 in a POMDP."),
+    ] = None,
     max_iterations: Annotated[int | None, _option("Solver", "Fail after this many steps.", min=0)] = None,
+    time_limit: Annotated[
+        float | None, _option("Solver", "Seconds for a POMDP: by default 60, and inf for no limit.")
+    ] = None,
     decimal: Annotated[str | None, _option("Input", "A table's decimal mark, '.' or ','.")] = None,
     exact_labels: Annotated[
         bool, _option("Input", "Allow states that differ only in letter case.", "--exact-labels")
@@ -57,7 +68,10 @@ def solve_command(
         _option("Output", "Write to this file; .json, .csv and .tsv set the form.", "--out", "-o"),
     ] = None,
 ) -> None:
-    """Solve the model in a file, and print the value and the best action of each state."""
+    """Solve the model in a file, and print the value and the best action of each state.
+
+    For a POMDP, print bounds on the value of the start belief, and the first action.
+    """
     given = {
         "--discount": discount is not None,
         "--total": total,
@@ -86,7 +100,9 @@ def solve_command(
         gc.disable()
         atexit.register(gc.freeze)
 
+    from jaxmdp import pomdp
     from jaxmdp.experiment import answer
+    from jaxmdp.experiment.belief_answer import BeliefAnswer
     from jaxmdp.formats import load
     from jaxmdp.formats.files import replacing
     from jaxmdp.formats.table_writer import for_spreadsheets
@@ -95,7 +111,7 @@ def solve_command(
 
     try:
         require_known(method or "auto", METHODS, "--method")
-        mdp = load(
+        model = load(
             file,
             1.0 if total else discount,
             default_discount=1.0 if average or horizon else None,
@@ -103,9 +119,21 @@ def solve_command(
             decimal=decimal,
             exact_labels=exact_labels or None,
         )
-        options = {"method": method, "tol": tol, "max_iterations": max_iterations}
+        options: dict[str, Any] = {"method": method, "tol": tol, "max_iterations": max_iterations}
         options = {name: value for name, value in options.items() if value is not None}
-        found = answer.solved(answer.one_member(mdp, member), horizon, average, soft, options)
+        found: answer.Answer | BeliefAnswer
+        if isinstance(model, pomdp.POMDP):
+            for flag in filter(given.get, _NOT_FOR_POMDPS):
+                fail(f"{flag} cannot be used with a POMDP")
+            options |= {
+                "horizon": horizon,
+                "time_limit": _POMDP_SECONDS if time_limit is None else time_limit,
+            }
+            found = BeliefAnswer(pomdp.solve(answer.one_member(model, member), **options))
+        elif time_limit is not None:
+            fail("--time-limit is for a POMDP, and this file has no observations; use --max-iterations")
+        else:
+            found = answer.solved(answer.one_member(model, member), horizon, average, soft, options)
         if out is None:
             typer.echo(found.text(form, brief=sys.stdout.isatty()).encode(), nl=False)
         else:

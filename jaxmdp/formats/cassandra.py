@@ -75,7 +75,9 @@ def _emissions(file: Description, rules: Rules) -> Float[np.ndarray, "a s o"]:
             total,
         )
     except ModelError as error:
-        raise _with_line(error, lines[(index[0] == error.index[0]) & (index[1] == error.index[1])], "O") from None
+        raise _with_line(
+            error, lines[(index[0] == error.index[0]) & (index[1] == error.index[1])], "O"
+        ) from None
     return emissions
 
 

@@ -27,7 +27,9 @@ def write(file: IO[bytes], model: MDP | POMDP) -> None:
     """Write one model, whose leaves are NumPy arrays. A terminal state absorbs, and pays nothing."""
     mdp = model.mdp if isinstance(model, POMDP) else model
     checks = Checks(mdp.state_labels, mdp.action_labels)
-    refusal = f"Cassandra's format cannot hold {{}}; save the model as {'.csv or ' * (mdp is model)}.npz".format
+    refusal = (
+        f"Cassandra's format cannot hold {{}}; save the model as {'.csv or ' * (mdp is model)}.npz".format
+    )
     checks.require(mdp.mask, PAIR, refusal("a forbidden action"))
     checks.require(mdp.terminal_value == 0, PAIR[:1], refusal("a terminal value"))
     entries = listed(mdp, mdp.mask & mdp.terminal[:, None], 0.0)
@@ -56,7 +58,9 @@ def write(file: IO[bytes], model: MDP | POMDP) -> None:
     if isinstance(model, POMDP):
         observations = declare("observation", model.observation_labels, model.num_observations)
         index = np.nonzero(model.emissions)
-        for action, to, seen, chance in zip(*(x.tolist() for x in (*index, model.emissions[index])), strict=True):
+        for action, to, seen, chance in zip(
+            *(x.tolist() for x in (*index, model.emissions[index])), strict=True
+        ):
             sights.append(f"O: {actions[action]} : {states[to]} : {observations[seen]} {_number(chance)}")
     starts = np.flatnonzero(mdp.initial)
     lines.append(f"start: {states[starts[0]] if len(starts) == 1 else ' '.join(map(_number, mdp.initial))}\n")

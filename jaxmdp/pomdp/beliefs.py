@@ -23,7 +23,10 @@ def moved(mdp: MDP, belief: Belief, action: Int[Array, ""]) -> Belief:
     weights = jnp.where(mdp.mask[:, action], belief, 0)[:, None]
     if isinstance(mdp.transitions, Dense):
         # Under `vmap` this is one product, where restricting would copy a matrix for each belief.
-        rows, weights = mdp.transitions, weights * jax.nn.one_hot(action, mdp.num_actions, dtype=belief.dtype)[None]
+        rows, weights = (
+            mdp.transitions,
+            weights * jax.nn.one_hot(action, mdp.num_actions, dtype=belief.dtype)[None],
+        )
     else:
         rows = mdp.transitions.restrict(jnp.full(mdp.num_states, action, jnp.int32))  # type: ignore[assignment]
     return jax.vjp(rows.expect, belief)[1](weights)[0]

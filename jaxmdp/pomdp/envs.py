@@ -106,7 +106,9 @@ class BeliefEnv(_OverPOMDP):
         reached = draw(move_key, prior)
         ended = mdp.terminal[reached]
         # Whether the episode goes on is evidence too.
-        likelihood = pomdp.emissions[action, :, self._emit(sight_key, action, reached)] * (mdp.terminal == ended)
+        likelihood = pomdp.emissions[action, :, self._emit(sight_key, action, reached)] * (
+            mdp.terminal == ended
+        )
         belief, _ = beliefs.conditioned(prior, likelihood)
         return Step(belief, jnp.where(valid, reward, jnp.nan), ended, jnp.bool(False))
 

@@ -18,7 +18,7 @@ from jaxmdp.parallel.host import callback
 from jaxmdp.pomdp.model import POMDP, require_pomdp
 from jaxmdp.pomdp.policy import ANY_ACTION, FORBIDDEN_ENTRY, AlphaPolicy
 from jaxmdp.pomdp.solution import Solution
-from jaxmdp.pomdp.tables import Tables, Vectors, is_forbidden
+from jaxmdp.pomdp.tables import Tables, Vectors
 from jaxmdp.settings import require_count
 from jaxmdp.solvers import SolveError, Status
 
@@ -33,7 +33,11 @@ _TRACED_NUMBERS, _TRACED_VECTORS, _TRACED_CANDIDATES, _TRACED_STEPS = 2**22, 2**
 # Past this, a sum of rewards could be taken for a forbidden entry.
 _LARGEST_VALUE = 1e24
 
-_UNDISCOUNTED = "at discount 1 the bounds cannot be closed on this model; give a horizon or a discount below 1"
+_CAUSES = {
+    Status.UNDISCOUNTED: "at discount 1 the bounds do not close on this model; give a horizon or a smaller discount",
+    Status.UNBOUNDED: "the total is infinite; give a horizon or a discount below 1",
+    Status.PRECISION: "the bounds have stopped narrowing, at the limit of this precision; give a larger tol",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,9 +51,9 @@ class Task:
     memory: int
     single_precision: bool
 
-    def tol_given(self, rounding: float) -> float:
-        """The gap to aim at, if rounding alone can add this much to each bound."""
-        return max(self.tol, 4 * rounding) if self.single_precision else self.tol
+    def tol_given(self, least: float) -> float:
+        """The gap that counts as closed, if rounding allows none below `least`."""
+        return max(self.tol, least) if self.single_precision else self.tol
 
 
 class Found(NamedTuple):
@@ -71,6 +75,16 @@ def failed(states: int, task: Task, status: Status) -> Found:
     """No bounds, and a policy that acts at random."""
     policy = (np.zeros((1, states)), np.array([ANY_ACTION]), [np.zeros(1, int)] * (task.horizon or 1), None)
     return Found(-math.inf, math.inf, task.tol, status, 0, *policy, [(time.monotonic(), -math.inf, math.inf)])
+
+
+def in_stages(stages: Sequence[tuple[Vectors, np.ndarray]]) -> tuple[Vectors, np.ndarray, list[np.ndarray]]:
+    """The vectors, actions and candidates of a policy, from the vectors and actions of each stage."""
+    vectors, actions = (np.concatenate(parts) for parts in zip(*stages, strict=True))
+    return (
+        vectors,
+        actions,
+        np.split(np.arange(len(actions)), np.cumsum([len(x) for x, _ in stages[:-1]], dtype=int)),
+    )
 
 
 def checked_task(pomdp: POMDP, tol: Any, time_limit: Any, horizon: Any, max_vectors: Any) -> Task:
@@ -130,14 +144,18 @@ def solve_members(
         like = packed([(failed(pomdp.num_states, task, Status.INVALID), 0.0)] * math.prod(batch), sizes)
         arguments = jax.tree.map(jax.numpy.asarray, (pomdp, *extras))
         arrays = _opaque(lambda *given: packed(run(*given), sizes), like)(*arguments)
-    lower, upper, tol, status, iterations, trace, *tables = arrays
-    vectors, actions, candidates, successors = tables
+    lower, upper, tol, status, iterations, trace, vectors, actions, candidates, successors = arrays
     successors = successors if follows_plans else None
     policy = AlphaPolicy(pomdp, vectors, actions, candidates, successors, task.horizon is not None)
     return Solution(lower, upper, policy, tol, status, iterations, trace)
 
 
-def delivered(solution: Solution, throw: bool, acceptable: Sequence[Status] = ()) -> Solution:
+def delivered(
+    solution: Solution,
+    throw: bool,
+    acceptable: Sequence[Status] = (),
+    causes: dict[Status, str] | None = None,
+) -> Solution:
     """`solution`, unless it should raise `SolveError` for its first member that failed."""
     if not throw or not precision.is_eager():
         return solution
@@ -145,9 +163,9 @@ def delivered(solution: Solution, throw: bool, acceptable: Sequence[Status] = ()
     if not (failures := ~np.isin(status, [Status.CONVERGED, *acceptable])).any():
         return solution
     index = np.unravel_index(failures.argmax(), status.shape)
-    cause = _UNDISCOUNTED if status[index] == Status.UNDISCOUNTED else Status(status[index]).message
+    cause = (_CAUSES | (causes or {})).get(code := Status(status[index]), code.message)
     low, high = (np.asarray(x)[index] for x in (solution.lower_bound, solution.upper_bound))
-    cause = f"{cause.replace(' or solve_average', '')} (the value is from {low:.7g} to {high:.7g})"
+    cause += f" (the value is from {low:.7g} to {high:.7g})" * bool(np.isfinite([low, high]).any())
     raise SolveError(str(Checks().error(index, (), cause)), solution)
 
 
@@ -183,7 +201,9 @@ def _padded(
     exact = trace[:, 1:] if sign == 1 else -trace[:, :0:-1]
     bounds = exact.astype(dtype)
     outward = np.nextafter(bounds, np.array([-np.inf, np.inf], dtype))
-    bounds = np.where((bounds - np.nan_to_num(exact)) * [-1, 1] < 0, outward, bounds)
+    bounds = np.where(
+        np.column_stack([bounds[:, 0] > exact[:, 0], bounds[:, 1] < exact[:, 1]]), outward, bounds
+    )
     shown = np.linspace(len(found.trace) - 1, 0, min(steps, len(found.trace))).round().astype(int)[::-1]
     rows = np.column_stack([trace[shown, 0] - began, bounds[shown]]).astype(dtype)
 

@@ -78,7 +78,9 @@ class BeliefPolicy(Policy):
 
     def _at(self, belief: Any, stage: Any) -> tuple[Array, Array]:
         stage = beliefs.checked_index(stage, "stage", self.horizon or np.iinfo(np.int32).max)
-        return vectorize_members(_at, self, beliefs.checked_belief(self.pomdp, belief), stage, ranks=(0, 1, 0))
+        return vectorize_members(
+            _at, self, beliefs.checked_belief(self.pomdp, belief), stage, ranks=(0, 1, 0)
+        )
 
 
 def _init(policy: BeliefPolicy) -> Memory:
@@ -95,7 +97,9 @@ def _act(policy: BeliefPolicy, memory: Memory, key: PRNGKeyArray, observation: A
     if mask is not None:
         allowed = jnp.where((allowed & mask).any(), allowed & mask, mask)
     _, action, plan = policy.follow(memory, observation, belief, allowed)
-    action = jnp.where((action != ANY_ACTION) & allowed[action], action, draw(key, allowed.astype(belief.dtype)))
+    action = jnp.where(
+        (action != ANY_ACTION) & allowed[action], action, draw(key, allowed.astype(belief.dtype))
+    )
     return Memory(belief, action.astype(jnp.int32), memory.stage + 1, plan.astype(jnp.int32))
 
 
@@ -103,7 +107,9 @@ def _at(policy: BeliefPolicy, belief: Belief, stage: Array) -> tuple[Array, Arra
     belief = belief.astype(policy.pomdp.dtype)
     allowed = beliefs.allowed_actions(policy.pomdp.mdp, belief)
     value, action, _ = policy.choose(belief, stage, allowed)
-    return value, jnp.where((action != ANY_ACTION) & allowed[action], action, allowed.argmax()).astype(jnp.int32)
+    return value, jnp.where((action != ANY_ACTION) & allowed[action], action, allowed.argmax()).astype(
+        jnp.int32
+    )
 
 
 @pytree

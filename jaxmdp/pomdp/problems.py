@@ -89,7 +89,9 @@ def rock_sample(
         raise ModelError(f"{count} rocks is past the limit of {min(size**2, 30)} for a grid of size {size}")
     require_room(size**2 * 2**count, 5 + count, 3)
     if not isinstance(rocks, Sequence | np.ndarray):
-        rocks = np.column_stack(np.divmod(np.random.default_rng(seed).choice(size**2, count, False), size)).tolist()
+        rocks = np.column_stack(
+            np.divmod(np.random.default_rng(seed).choice(size**2, count, False), size)
+        ).tolist()
     places = _cells(rocks, size, "rocks")
     if len(np.unique(places, axis=0)) < count:
         raise ModelError("two rocks are in the same cell")

@@ -43,7 +43,9 @@ class Solution:
     @property
     def error_bound(self) -> Float[Array, "*batch"]:
         """How far `value` can be from the optimum."""
-        return precision.namespace(self.value).maximum(self.upper_bound - self.value, self.value - self.lower_bound)
+        return precision.namespace(self.value).maximum(
+            self.upper_bound - self.value, self.value - self.lower_bound
+        )
 
     @property
     def converged(self) -> Bool[Array, "*batch"]:

@@ -9,6 +9,9 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxmdp.pomdp.tables import FORBIDDEN, Tables, Vectors, is_forbidden, magnitude, saturated
+from jaxmdp.pomdp.undiscounted import Totals
+
+_MOST_DESCENTS = 10_000
 
 
 def blind_backup(tables: Tables, values: Float[np.ndarray, "a+1 s"]) -> Float[np.ndarray, "a+1 s"]:
@@ -42,35 +45,50 @@ def _q_values(tables: Tables, values: Float[np.ndarray, " s"]) -> Float[np.ndarr
     return saturated(tables.reward + tables.discount * (tables.rows @ values).reshape(tables.reward.shape))
 
 
-def blind_values(tables: Tables, tol: float, until: float) -> Float[np.ndarray, "a+1 s"]:
-    """Lower bounds on the discounted values of the policies of `blind_backup`."""
-    start = np.zeros((tables.actions + 1, tables.states))
-    return _bracket(tables, blind_backup, start, 1, tol, until)[0]
+def blind(
+    tables: Tables, horizon: int | None, totals: Totals | None, tol: float, until: float
+) -> list[Vectors]:
+    """Lower bounds on the values of `blind_backup`'s policies: at each stage and at the horizon, or at all.
+
+    They are valid however early the clock reaches `until`.
+    """
+    stages = [np.zeros((tables.actions + 1, tables.states))]
+    if horizon is None:
+        if tables.discount == 1 and totals is not None:
+            return [totals.below(tables)]
+        return [_bracket(tables, blind_backup, stages[0], 1, tol, until)[0]]
+    for _ in range(horizon):
+        stages.append(blind_backup(tables, stages[-1]) - tables.slack(magnitude(stages[-1], 1))[:, None])
+    return stages[::-1]
 
 
-def informed_values(tables: Tables, tol: float, until: float) -> tuple[Vectors, Vectors]:
-    """Bounds on the discounted fast informed Q-values [a, s], of which the second also bounds the optimum."""
-    # These cheap sweeps carry rewards across the model, and leave less to the dear ones.
-    _, revealed = _bracket(tables, revealed_backup, np.zeros_like(tables.reward), None, tol, until)
-    low, high = _bracket(tables, informed_backup, revealed, None, tol, until)
-    return low, np.minimum(high, revealed)
-
-
-def informed_stages(tables: Tables, horizon: int, until: float) -> list[Vectors]:
-    """Upper bounds [a, s] at each stage, and at the horizon. After `until`, the backups are cheaper."""
+def informed(
+    tables: Tables, horizon: int | None, totals: Totals | None, tol: float, until: float
+) -> list[Vectors]:
+    """Like `blind`, for upper bounds [a, s] on the fast informed Q-values, and so on the optimal ones."""
     stages = [np.zeros_like(tables.reward)]
+    if horizon is None:
+        if tables.discount == 1 and totals is not None:
+            return [_descended(tables, totals.above()[None], tol, until)]
+        # These cheap sweeps carry rewards across the model, and leave less to the dear ones.
+        _, revealed = _bracket(tables, revealed_backup, stages[0], None, tol, until)
+        if time.monotonic() >= until:
+            return [revealed]
+        return [np.minimum(_bracket(tables, informed_backup, revealed, None, tol, until)[1], revealed)]
     for _ in range(horizon):
         backup = informed_backup if time.monotonic() < until else revealed_backup
         stages.append(backup(tables, stages[-1]) + tables.slack(magnitude(stages[-1])))
     return stages[::-1]
 
 
-def blind_stages(tables: Tables, horizon: int) -> list[Vectors]:
-    """`blind_values` at each stage, and at the horizon."""
-    stages = [np.zeros((tables.actions + 1, tables.states))]
-    for _ in range(horizon):
-        stages.append(blind_backup(tables, stages[-1]) - tables.slack(magnitude(stages[-1], 1))[:, None])
-    return stages[::-1]
+def _descended(tables: Tables, values: Float[np.ndarray, "1 s"], tol: float, until: float) -> Vectors:
+    """Without a discount nothing is sure to converge, but a backup of an upper bound is another."""
+    q = revealed_backup(tables, values) + tables.slack(magnitude(values))
+    for _ in range(_MOST_DESCENTS):
+        old, q = q, np.minimum(q, informed_backup(tables, q) + tables.slack(magnitude(q)))
+        if (old - q).max() <= tol or time.monotonic() >= until:
+            break
+    return q
 
 
 def _bracket(

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxmdp import bellman
 from jaxmdp.model.layouts import entries_of
@@ -37,6 +37,10 @@ class OutOfTime(Exception):
     """The deadline has passed."""
 
 
+class Full(Exception):
+    """There is no room for more vectors or beliefs."""
+
+
 class Children(NamedTuple):
     """The beliefs that can follow some others, with the row, action and observation that lead to each."""
 
@@ -47,17 +51,22 @@ class Children(NamedTuple):
 
 
 class Tables:
-    """
+    """The tables of one model, and the budget of its solve.
+
     Attributes:
         reward: [a, s], with `FORBIDDEN` where the mask forbids.
+        safe: The actions that every state allows.
+        masks_differ: Whether any other action is allowed somewhere.
+        rows: The transitions [a * s, next].
         moves: For each action a matrix [s, next], dense or sparse.
         emissions: [a, o, next].
         leaks: Whether an episode can end.
+        negligible: A search drops weights below this, which would keep a belief from serving any other.
         work: Roughly the nanoseconds spent so far. Unlike the clock, it makes a search repeatable.
     """
 
     def __init__(self, pomdp: POMDP, deadline: float = math.inf) -> None:
-        mdp, self.deadline, self.work = pomdp.mdp, deadline, 0.0
+        mdp, self.deadline, self.work, self.negligible = pomdp.mdp, deadline, 0.0, 0.0
         self.states, self.actions, self.observations = mdp.num_states, mdp.num_actions, pomdp.num_observations
         self.discount, self.leaks = float(mdp.discount), bool(mdp.terminal.any())
         self.start = _normalised(mdp.initial)
@@ -127,12 +136,24 @@ class Tables:
     def q_values(self, beliefs: Beliefs, children: Children, values: np.ndarray) -> Float[np.ndarray, "n a"]:
         """One step of lookahead, given the value of each child."""
         pairs, shape = children.parents * self.actions + children.actions, (len(beliefs), self.actions)
-        q = beliefs @ self.reward.T + self.discount * np.bincount(pairs, values, math.prod(shape)).reshape(shape)
-        return np.where((beliefs > 0) @ ~self.allowed.T, FORBIDDEN, q) if self.masks_differ else saturated(q)
+        q = beliefs @ self.reward.T + self.discount * np.bincount(pairs, values, math.prod(shape)).reshape(
+            shape
+        )
+        return saturated(np.where(self.allowed_at(beliefs), q, FORBIDDEN))
 
-    def fingerprints(self, beliefs: Beliefs) -> Int[np.ndarray, " n"]:
+    def allowed_at(self, beliefs: Beliefs) -> Bool[np.ndarray, "n a"]:
+        if self.masks_differ:
+            return ~((beliefs > 0) @ ~self.allowed.T)
+        return np.broadcast_to(self.safe, (len(beliefs), self.actions))
+
+    def cleaned(self, beliefs: Beliefs) -> Beliefs:
+        """Normalised, and without their negligible weights."""
+        beliefs = np.where(beliefs < self.negligible * beliefs.max(1, keepdims=True), 0, beliefs)
+        return beliefs / np.maximum(beliefs.sum(1, keepdims=True), np.finfo(float).tiny)
+
+    def fingerprints(self, beliefs: Beliefs, columns: Any = slice(None)) -> Int[np.ndarray, " n"]:
         """Numbers that are almost always equal for, and only for, beliefs that differ by rounding."""
-        return (np.sqrt(beliefs) @ self._direction * 2.0**40).astype(np.int64)
+        return (np.sqrt(beliefs) @ self._direction[columns] * 2.0**36).astype(np.int64)
 
 
 def _normalised(rows: np.ndarray) -> np.ndarray:
@@ -156,7 +177,9 @@ def magnitude(values: np.ndarray, axis: int | None = None) -> Any:
 
 def groups(labels: Int[np.ndarray, " n"]) -> Iterator[tuple[int, Int[np.ndarray, " m"]]]:
     """Each label that occurs, and where."""
-    return ((label, np.flatnonzero(labels == label)) for label in np.flatnonzero(np.bincount(labels)).tolist())
+    return (
+        (label, np.flatnonzero(labels == label)) for label in np.flatnonzero(np.bincount(labels)).tolist()
+    )
 
 
 def tiles(beliefs: Beliefs) -> Iterator[tuple[Any, Any, Beliefs]]:

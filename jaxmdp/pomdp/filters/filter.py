@@ -48,7 +48,9 @@ class Filter:
 
     def update(self, state: Any, action: Any, observation: Any) -> tuple[Any, Float[Array, "*batch"]]:
         """The next state, and the log-likelihood of `observation`."""
-        return self._apply(_update, (self.checked_state(state), *self.checked(action, observation)), self.ranks)
+        return self._apply(
+            _update, (self.checked_state(state), *self.checked(action, observation)), self.ranks
+        )
 
     def run(
         self, actions: Any, observations: Any, key: PRNGKeyArray | None = None
@@ -56,7 +58,9 @@ class Filter:
         """The state and the log-likelihood after each step of a sequence, from `init(key)` on."""
         inputs, ranks = self.checked(actions, observations), [rank + 1 for rank in self.ranks[1:]]
         lengths = {
-            self._length(x, rank) for given, rank in zip(inputs, ranks, strict=True) for x in jax.tree.leaves(given)
+            self._length(x, rank)
+            for given, rank in zip(inputs, ranks, strict=True)
+            for x in jax.tree.leaves(given)
         }
         if len(lengths) != 1 or None in lengths:
             actions, observations = jax.tree.map(np.shape, inputs)

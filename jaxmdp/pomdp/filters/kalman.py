@@ -105,7 +105,9 @@ class KalmanFilter(Filter):
                 raise ModelError("an action is not finite")
         if observation is None:
             observation = np.full((*batch, self.sensor.shape[-2]), np.nan)
-        observation = with_shape(as_array(observation, "observation"), self.sensor.shape[-2:-1], (), "observation")
+        observation = with_shape(
+            as_array(observation, "observation"), self.sensor.shape[-2:-1], (), "observation"
+        )
         if not precision.is_traced(observation) and np.isinf(observation).any():
             raise ModelError("an observation is infinite; NaN marks one that is missing")
         return action, observation
@@ -151,7 +153,9 @@ class KalmanFilter(Filter):
 
 def _require_covariance(matrix: np.ndarray, name: str) -> None:
     slack = 100 * np.finfo(np.float32).eps * abs(matrix).max((-2, -1), initial=0)
-    Checks().require(abs(matrix - matrix.mT).max((-2, -1), initial=0) <= slack, (), f"{name} is not symmetric")
+    Checks().require(
+        abs(matrix - matrix.mT).max((-2, -1), initial=0) <= slack, (), f"{name} is not symmetric"
+    )
     least = np.linalg.eigvalsh(matrix).min(-1, initial=np.inf)
     Checks().require(least >= -slack, (), f"{name} has the eigenvalue {{}}, so it is no covariance", least)
 

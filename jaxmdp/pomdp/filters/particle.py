@@ -85,11 +85,15 @@ class ParticleFilter(Filter):
             vars(self)[name] = function if isinstance(function, Partial) else Partial(function)
 
     @staticmethod
-    def from_env(env: Env, log_likelihood: Callable[..., Array] | None = None, **settings: Any) -> ParticleFilter:
+    def from_env(
+        env: Env, log_likelihood: Callable[..., Array] | None = None, **settings: Any
+    ) -> ParticleFilter:
         """Track the state of an environment. By default a particle must show exactly what was observed."""
         require_env(env)
         if env.on_host:
-            raise ValueError("this environment's state lives outside JAX, so it cannot be copied to particles")
+            raise ValueError(
+                "this environment's state lives outside JAX, so it cannot be copied to particles"
+            )
         if batch := declared_batch_shape(env):
             raise ValueError(f"the model is a batch of shape {batch}; use jax.vmap to filter several")
         weigh = Partial(_matches, env) if log_likelihood is None else log_likelihood
@@ -100,7 +104,9 @@ class ParticleFilter(Filter):
         """Track the index of a finite model's state. Actions and observations are as for `BayesFilter`."""
         if batch := require_pomdp(pomdp).batch_shape:
             raise ValueError(f"the model is a batch of shape {batch}; use jax.vmap to filter several")
-        return _Finite(**vars(ParticleFilter.from_env(from_mdp(pomdp.mdp), Partial(_emits, pomdp), **settings)))
+        return _Finite(
+            **vars(ParticleFilter.from_env(from_mdp(pomdp.mdp), Partial(_emits, pomdp), **settings))
+        )
 
     def start(self, key: PRNGKeyArray | None) -> Particles:
         if key is None:

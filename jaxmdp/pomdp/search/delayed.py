@@ -14,7 +14,7 @@ from jaxmdp.pomdp.search.upper import Upper
 from jaxmdp.pomdp.tables import Beliefs, Children, Tables, is_forbidden, saturated
 
 # The most numbers that one sweep may make.
-_LARGEST = 2**25
+_LARGEST = 2**24
 _PIECE = 2**16
 
 
@@ -22,20 +22,20 @@ class Delayed:
     """`ahead[s, b, a, o]` bounds the Q-value of b after a and o from s, times the chance of o."""
 
     def __init__(self, tables: Tables, upper: Upper) -> None:
+        tables.spend(0)
         self.tables, self.upper = tables, upper
-        self._certain = np.eye(tables.states)
-        self._children = children = tables.expand(self._certain)
+        children = tables.expand(np.eye(tables.states))
         self._slots = (children.parents, slice(None), children.actions, children.observations)
         self._now, self._chances = children.beliefs @ tables.reward.T, children.beliefs.sum(1, keepdims=True)
         self.ahead = np.zeros((tables.states, tables.actions, tables.actions, tables.observations))
         self.ahead[self._slots] = saturated(children.beliefs @ upper.q.T)
         joint, step = scipy.sparse.csr_array(children.beliefs), max(_PIECE // self.ahead[0].size, 32)
         self._pieces = [joint[first : first + step] for first in range(0, joint.shape[0], step)]
-        self.is_tighter = joint.nnz > joint.shape[0]
 
     @staticmethod
-    def is_affordable(tables: Tables) -> bool:
-        if tables.states**2 * tables.actions > _LARGEST:
+    def is_worthwhile(tables: Tables) -> bool:
+        """Whether it fits, and can be tighter: not if one step from a known state always ends in another."""
+        if tables.states**2 * tables.actions > _LARGEST or ((tables.rows > 0).sum(1) <= 1).all():
             return False
         count = sum(np.count_nonzero(tables.expect(a, x)) for a, x in enumerate(tables.emissions))
         return 0 < count * max(tables.states, tables.actions**2 * tables.observations) <= _LARGEST

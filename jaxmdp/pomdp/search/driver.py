@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import time
 from collections.abc import Callable
@@ -10,17 +9,40 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxmdp.pomdp import state_bounds
-from jaxmdp.pomdp.members import Found, Task
+from jaxmdp.pomdp.members import Found, Task, failed
 from jaxmdp.pomdp.search.delayed import Delayed
-from jaxmdp.pomdp.search.lower import Full, Lower, Plans
-from jaxmdp.pomdp.search.trials import Stage, Trials
+from jaxmdp.pomdp.search.lower import Lower, Plans
+from jaxmdp.pomdp.search.trials import Stage, Trial, Trials
 from jaxmdp.pomdp.search.upper import Upper
-from jaxmdp.pomdp.tables import OutOfTime, Tables, Vectors, is_forbidden, magnitude
+from jaxmdp.pomdp.tables import Full, OutOfTime, Tables, Vectors, is_forbidden, magnitude
+from jaxmdp.pomdp.undiscounted import Totals, failure
 from jaxmdp.solvers import Status
 
-P = dict(LP=16, UP=32, LT=0.1, UT=0.5, LEAST=0.01, FLOOR=0.15)
+# The search gives up after this many rounds without progress, and twice as many as came before those.
+_PATIENCE = 60
 
-_PATIENCE = 40
+# The share of the work that a way gets when it gains nothing, beside the best way's 1.
+_LEAST_SHARE = 0.15
+
+# The part of the gap that a trial which follows the upper bound may leave. Shallow ones are the best buy.
+_LEFT_OPEN = (0.9, 0.9, 0.7, 0.3)
+
+# In place of 1 / (1 - discount) at discount 1. It only steers the search.
+_TYPICAL_STEPS = 100
+
+# Set aside from the time limit, for each number in the policy.
+_SECONDS_TO_HAND_OVER = 6e-9
+
+
+def search(tables: Tables, task: Task, totals: Totals | None) -> Found:
+    """Solve one model."""
+    if (status := failure(tables, task.horizon, totals)) is not None:
+        return failed(tables.states, task, status)
+    now = time.monotonic()
+    early, late = (now + share * (tables.deadline - now) for share in (0.1, 0.3))
+    blind = state_bounds.blind(tables, task.horizon, totals, task.tol / 10, early)
+    informed = state_bounds.informed(tables, task.horizon, totals, task.tol / 10, late)
+    return Search(tables, task, blind, informed).run()
 
 
 class Search:
@@ -28,19 +50,19 @@ class Search:
 
     def __init__(self, tables: Tables, task: Task, blind: list[Vectors], informed: list[Vectors]) -> None:
         self.tables, self.task, self.rounds, self.trace = tables, task, 0, list[tuple[float, float, float]]()
-        self.plans = Plans(tables, task.capacity)
-        steps = 1 / (1 - tables.discount) if tables.discount < 1 else math.inf
-        self.steps = min(steps, task.horizon or steps) if task.horizon or steps < math.inf else 100
+        self.plans, self._end = Plans(tables, task.capacity), tables.deadline
+        steps = 1 / (1 - tables.discount) if tables.discount < 1 else task.horizon or _TYPICAL_STEPS
+        self.steps = min(steps, task.horizon or steps)
         self.size = float(magnitude(informed[0]) + tables.largest_reward) or 1.0
-        negligible = 0.0 if tables.masks_differ else min(0.01 * task.tol / (self.steps * self.size), 1e-5)
+        if not tables.masks_differ:
+            tables.negligible = min(0.01 * task.tol / (self.steps * self.size), 1e-5)
         stages, plans = [], None
         for vectors, q in zip(blind[::-1], informed[::-1], strict=True):
             plans = self.plans.add_blind(vectors, plans)
-            stages.append(Stage(Lower(tables, self.plans, plans), Upper(tables, q, negligible)))
-        self.trials = Trials(tables, stages[::-1], negligible)
-        self.first = self.trials.at(0)
-        self.low, self.high, self.best_plan = -math.inf, math.inf, 0
-        self._collected = self.plans.count
+            stages.append(Stage(Lower(tables, self.plans, plans), Upper(tables, q)))
+        self.trials, self.first = Trials(tables, stages[::-1]), stages[-1]
+        self.low, self.high, self.best_plan = -math.inf, math.inf, self.first.lower.active[-1]
+        self._collected, self._settled = self.plans.count, False
         self._record()
 
     @property
@@ -48,8 +70,9 @@ class Search:
         return self.high - self.low
 
     @property
-    def tol(self) -> float:
-        return self.task.tol_given(self.steps * self.first.upper.slack())
+    def aim(self) -> float:
+        """`tol`, or the least gap that rounding allows."""
+        return max(self.task.tol, 3 * self.steps * self.first.upper.slack())
 
     def run(self) -> Found:
         try:
@@ -65,59 +88,67 @@ class Search:
         candidates = [x.lower.active[np.argsort(-x.lower.last_used, kind="stable")] for x in stages]
         candidates[0] = np.append(self.best_plan, candidates[0][candidates[0] != self.best_plan])
         policy = (plans.vectors[:count], plans.actions[:count], candidates, plans.successors[:count])
-        status = Status.CONVERGED if self.gap <= self.tol else status
-        return Found(self.low, self.high, self.tol, status, self.rounds, *policy, self.trace)
+        tol = self.task.tol_given(self.aim)
+        status = Status.CONVERGED if self.gap <= tol else status
+        return Found(self.low, self.high, tol, status, self.rounds, *policy, self.trace)
 
     def _narrow(self) -> Status:
-        """Share the work among the ways to narrow the gap, by what each has lately gained."""
+        """Share the work among the ways to narrow the gap, by what each has lately gained.
+
+        Returns the status that holds if the gap is still above `tol`.
+        """
         ways: list[Callable[[], None]] = [self._explore, self._follow_upper]
-        if self.gap > self.tol and self.task.horizon is None and Delayed.is_affordable(self.tables):
-            delayed = Delayed(self.tables, self.first.upper)
-            if delayed.is_tighter:
-                self.trials.delayed = delayed
-                ways.append(self._sweep)
+        if self.gap > self.aim and self.task.horizon is None and Delayed.is_worthwhile(self.tables):
+            self.trials.delayed = Delayed(self.tables, self.first.upper)
+            ways.append(self._sweep)
         debts, gains, costs = np.zeros((3, len(ways)))
-        self.spent = np.zeros((3, len(ways)))
-        self._settled, mark, marked_at = False, self.gap, 0
-        while self.gap > self.tol:
-            if self.rounds > 2 * marked_at + _PATIENCE:
-                return Status.PRECISION if self.tables.discount < 1 or self.task.horizon else Status.UNDISCOUNTED
-            way, gap, work = int(debts[: 2 if self._settled else None].argmin()), self.gap, self.tables.work
-            t0 = time.monotonic()
+        mark, marked_at = self.gap, 0
+        while self.gap > self.aim:
+            if self.rounds > 3 * marked_at + _PATIENCE:
+                return (
+                    Status.PRECISION if self.tables.discount < 1 or self.task.horizon else Status.UNDISCOUNTED
+                )
+            open_ways = slice(2 if self._settled else None)
+            way, gap, work = int(debts[open_ways].argmin()), self.gap, self.tables.work
             ways[way]()
+            self.rounds += 1
             self._record()
             self._tidy()
-            self.rounds += 1
-            work = self.tables.work - work + 1
-            self.spent[:, way] += (time.monotonic() - t0, work / 1e9, 1)
+            work = self.tables.work - work
             gains[way] = 0.7 * gains[way] + (1 - self.gap / gap if gap < math.inf else 0)
             costs[way] = 0.7 * costs[way] + work
             rates = gains / np.maximum(costs, 1)
-            debts[way] += work / (P["FLOOR"] + rates[way] / (rates[: 2 if self._settled else None].max() or 1))
-            if self.gap < mark - 1e-3 * self.tol:
+            debts[way] += work / (_LEAST_SHARE + rates[way] / (max(*rates[open_ways], rates[way]) or 1))
+            if self.gap < mark - 1e-3 * self.aim:
                 mark, marked_at = self.gap, self.rounds
-        return Status.CONVERGED
+        return Status.PRECISION
 
-    def _trial(self, most_paths: int, share: float) -> tuple[int, int, float, float]:
-        tables, gap = self.tables, min(self.gap, 100 * self.size)
-        paths = int(np.clip(min(2**22 // (tables.states * tables.actions), 4 + self.rounds), 1, most_paths))
-        endless = 10**6 if tables.discount < 1 else 50 + 10 * self.rounds
-        least = max(P["LEAST"] * gap / self.steps, 0)
-        return paths, self.task.horizon or endless, max(share * gap, 0.5 * self.tol), least
+    def _trial(self, most_paths: int, left_open: float) -> Trial:
+        gap = min(self.gap, 100 * self.size)
+        fitting = 2**20 // (self.tables.states * self.tables.actions)
+        return Trial(
+            paths=max(min(most_paths, fitting, 4 + self.rounds), 1),
+            depth=min(self.task.horizon or 10**9, 200 + 20 * self.rounds),
+            target=max(left_open * gap, self.aim / 2),
+            least_gain=0.01 * gap / self.steps,
+        )
 
     def _explore(self) -> None:
-        self.trials.exploring(*self._trial(P["LP"], P["LT"]))
+        self.trials.exploring(self._trial(16, 0.1))
 
     def _follow_upper(self) -> None:
-        self.high = min(self.high, self.trials.optimistic(*self._trial(P["UP"], P["UT"])))
+        trial = self._trial(32, self.trials.rng.choice(_LEFT_OPEN))
+        self.high = min(self.high, self.trials.optimistic(trial))
 
     def _sweep(self) -> None:
-        trials, start = self.trials, self.tables.start[None]
+        tables, trials, start = self.tables, self.trials, self.tables.start[None]
         assert trials.delayed is not None
-        change = min(trials.delayed.sweep() for _ in range(4))
-        self._settled = change * self.steps <= max(0.1 * self.tol, 1e-3 * min(self.gap, self.size))
-        children = self.tables.expand(start)
-        q = self.tables.q_values(start, children, trials.upper_values(start, children, self.first.upper))
+        enough = max(0.1 * self.aim, 1e-3 * min(self.gap, self.size)) / self.steps
+        work, sweeps = tables.work, 0
+        while not self._settled and (sweeps < 4 or tables.work < work + 2e6):
+            self._settled, sweeps = trials.delayed.sweep() <= enough, sweeps + 1
+        children = tables.expand(start)
+        q = tables.q_values(start, children, trials.upper_values(start, children, self.first.upper))
         self.high = min(self.high, q.max() + self.first.upper.slack())
 
     def _record(self) -> None:
@@ -128,16 +159,18 @@ class Search:
         lower.use(best := values.argmax())
         if values[best] > self.low and not is_forbidden(values[best]):
             self.low, self.best_plan = float(values[best]), lower.active[best]
-        self.high = min(self.high, upper.informed(tables.start[None])[0] + upper.slack())
+        self.high = min(self.high, (upper.q @ tables.start).max() + upper.slack())
         self.trace.append((time.monotonic(), self.low, self.high))
 
     def _tidy(self) -> None:
         coarse = 1e-5 * self.size * self.steps < self.gap and 1e-20 < self.size < 1e20
-        for lower, upper in self.trials.stages:
+        for lower, upper in self.trials.stages[: self.trials.reached + 1]:
             lower.prune(np.float32 if coarse else np.float64)
             upper.prune()
         if self.plans.count > min(2 * self._collected + 1000, (self._collected + self.plans.capacity) / 2):
             self._collect()
+        numbers = self.plans.count * (self.tables.states + self.tables.observations + 50)
+        self.tables.deadline = self._end - _SECONDS_TO_HAND_OVER * numbers
         if sum(stage.upper.nbytes for stage in self.trials.stages) > self.task.memory:
             raise Full
 
@@ -147,18 +180,3 @@ class Search:
         for lower in lowers:
             lower.active = numbers[lower.active]
         self.best_plan, self._collected = numbers[self.best_plan], self.plans.count
-
-
-def search(tables: Tables, task: Task, seeds: tuple[Vectors, Vectors] | None) -> Found:
-    """Solve one model. At discount 1, `seeds` bound the blind policies' values and the MDP's."""
-    now = time.monotonic()
-    early, late = (now + share * (tables.deadline - now) for share in (0.1, 0.3))
-    if task.horizon is not None:
-        blind = state_bounds.blind_stages(tables, task.horizon)
-        informed = state_bounds.informed_stages(tables, task.horizon, late)
-    else:
-        blind = [state_bounds.blind_values(tables, task.tol / 10, early)]
-        informed = [state_bounds.informed_values(tables, task.tol / 10, late)[1]]
-    global LAST
-    LAST = Search(tables, task, blind, informed)
-    return LAST.run()

@@ -6,16 +6,15 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxmdp.pomdp.policy import ANY_ACTION, FORBIDDEN_ENTRY
-from jaxmdp.pomdp.tables import Beliefs, Children, Tables, Vectors, groups, magnitude, saturated, tiles
+from jaxmdp.pomdp.tables import Beliefs, Children, Full, Tables, Vectors, groups, magnitude, saturated, tiles
 
 Plan = Int[np.ndarray, " n"]
 
 # The scores of this many pairs of belief and vector stay in a core's cache.
 _SCORES = 2**18
 
-
-class Full(Exception):
-    """There is no room for more."""
+# A plan is compared while it has been the best within this many backups, and this share of all so far.
+_REMEMBERED, _REMEMBERED_SHARE = 200, 0.2
 
 
 class Plans:
@@ -84,7 +83,9 @@ class Lower:
                 scores, part = weights[first : first + step] @ table, rows[first : first + step]
                 positions[part] = found = scores.argmax(1)
                 values[part] = scores[np.arange(len(found)), found]
-                self.tables.spend(1e4 + scores.size * (0.2 + 0.005 * table.itemsize * len(table)) + 0.2 * table.size)
+                self.tables.spend(
+                    1e4 + scores.size * (0.2 + 0.005 * table.itemsize * len(table)) + 0.2 * table.size
+                )
         return values, positions
 
     def use(self, positions: np.ndarray) -> None:
@@ -121,12 +122,14 @@ class Lower:
         """The plan for an observation that a belief rules out, which serves the beliefs that do not."""
         if self._fallback is None:
             emissions = self.tables.emissions
-            self._fallback = self.best(emissions.reshape(-1, self.tables.states))[1].reshape(emissions.shape[:2])
+            self._fallback = self.best(emissions.reshape(-1, self.tables.states))[1].reshape(
+                emissions.shape[:2]
+            )
         return self._fallback
 
     def prune(self, dtype: type) -> None:
         """Stop comparing the plans that have long not been the best anywhere."""
-        kept = self.last_used >= self.clock * (1 - WINDOW) - MINW
+        kept = self.last_used >= (1 - _REMEMBERED_SHARE) * self.clock - _REMEMBERED
         kept[: self.blind] = True
         self.active, self.last_used = self.active[kept], self.last_used[kept]
         self.rebuild(dtype)
@@ -144,6 +147,3 @@ class Lower:
         if self._table.dtype == np.float32:
             vectors = np.maximum(vectors, -FORBIDDEN_ENTRY)
         self._table[:, first : len(self.active)] = vectors.T
-
-
-WINDOW, MINW = 0.2, 200

@@ -10,26 +10,34 @@ from jaxtyping import Float, Int
 from jaxmdp.pomdp.tables import Beliefs, Tables, Vectors, is_forbidden, magnitude, tiles
 
 _SCORES = 2**17
+_FEWEST_PRUNED = 64
+
+# How many of the points that a norm ranks best are tried exactly.
+_TRIES = 3
+
+Indices = Int[np.ndarray, " n"]
 
 
 class Upper:
     """The sawtooth bound at one stage.
 
     A belief b is split into c p, for a point p and the largest c that fits, and a rest that is left to `q`.
+    Any p gives a valid bound, so the search for the best need not be exact.
 
     Attributes:
         q: Upper bounds [a, s] on the Q-values at the beliefs that are certain.
-        count: The number of points. Each is a row of states and their weights, padded with repeats.
+        count: The number of points. Each is a row of states and their weights, padded with repeats, and has
+            a gain: how far its value is below what the certain beliefs give it.
     """
 
-    def __init__(self, tables: Tables, q: Vectors, negligible: float) -> None:
+    def __init__(self, tables: Tables, q: Vectors) -> None:
         self.tables, self.q, self.count = tables, q, 0
         self._states, self._weights = np.zeros((0, 1), np.intp), np.zeros((0, 1))
         self._values, self._gains, self._sharp = np.zeros(0), np.zeros(0), np.zeros((0, 1))
         self._known: dict[int, int] = {}
-        self._scale, self._size, self._pruned_at = magnitude(q) or 1.0, magnitude(q), 64
+        self._scale, self._size, self._pruned_at = magnitude(q) or 1.0, magnitude(q), _FEWEST_PRUNED
         # The highest power at which the weights that matter stay within float64.
-        self._least = max(negligible, 1e-16) / 100
+        self._least = max(tables.negligible, 1e-16) / 100
         self._power = -290 / math.log10(self._least)
 
     @property
@@ -37,18 +45,16 @@ class Upper:
         return 3 * self._weights.nbytes
 
     def slack(self) -> float:
-        return self.tables.slack(self._size)
-
-    def informed(self, beliefs: Beliefs) -> Float[np.ndarray, " n"]:
-        """The bound without the points."""
-        return (self.q @ beliefs.T).max(0)
+        """The most that rounding can change a backup of this bound."""
+        # An optimal vector may have entries beyond the values seen, but their mean size is within this.
+        return self.tables.slack(3 * self._size)
 
     def value(self, beliefs: Beliefs, since: int = 0) -> Float[np.ndarray, " n"]:
-        """The bound from the points numbered `since` and up."""
+        """The bound from `q` and the points numbered `since` and up."""
         values = np.empty(len(beliefs))
         for rows, columns, weights in tiles(beliefs):
             q = self.q[:, columns]
-            values[rows] = (q @ weights.T).max(0)
+            bound = (q @ weights.T).max(0)
             position = np.full(self.tables.states, -1)
             position[columns] = np.arange(weights.shape[1])
             inside = position[self._states[since : self.count, 0]] >= 0
@@ -57,51 +63,42 @@ class Upper:
             fits = (places >= 0).all(1)
             self.tables.spend(5e4 + 3 * len(inside) + 8 * places.size)
             if fits.any():
-                found = self._interpolate(weights, q, points[fits], places[fits])
-                values[rows] = np.minimum(values[rows], found)
+                points, places = points[fits], places[fits]
+                sharp = np.zeros((len(points), weights.shape[1]))
+                sharp[np.arange(len(points))[:, None], places] = self._sharp[points]
+                step = max(_SCORES // len(points), 32)
+                for part in (slice(first, first + step) for first in range(0, len(rows), step)):
+                    tried = self._shortlist(weights[part], columns, points, sharp)
+                    known, rest = self._split(weights[part], points[tried], places[tried])
+                    bound[part] = np.minimum(bound[part], known + (q @ rest.T).max(0))
+            values[rows] = bound
         return values
 
-    def _interpolate(self, weights: Beliefs, q: Vectors, points: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """The best point for b has the least max over s of p(s) / (b(s) gain).
+    def _shortlist(self, beliefs: Beliefs, columns: Indices, points: Indices, sharp: Beliefs) -> np.ndarray:
+        """For each belief, the positions among `points` of a few that are worth trying.
 
-        A high norm in place of that maximum is a matrix product, and leaves a few points to try exactly.
+        The best point for b has the least max over s of p(s) / (b(s) gain). With a high norm in place of the
+        maximum, that is a matrix product. A norm underrates the point that b repeats, so that is added.
         """
-        sharp = np.zeros((len(points), weights.shape[1]))
-        sharp[np.arange(len(points))[:, None], places] = self._sharp[points]
-        blunt = np.maximum(weights / weights.max(1, keepdims=True), self._least) ** -self._power
-        chosen, step = np.empty(len(weights), int), max(_SCORES // len(points), 32)
-        shares = np.empty(len(weights))
-        for first in range(0, len(weights), step):
-            part = slice(first, first + step)
-            norms = blunt[part] @ sharp.T
-            rows = np.arange(len(norms))
-            best = np.full(len(norms), -1.0)
-            for _ in range(min(TRIES, len(points))):
-                tried = norms.argmin(1)
-                norms[rows, tried] = np.inf
-                share = (weights[part][rows[:, None], places[tried]] / self._weights[points[tried]]).min(1)
-                gain = share * self._gains[points[tried]]
-                better = gain > best
-                best = np.maximum(best, gain)
-                chosen[part], shares[part] = np.where(better, tried, chosen[part]), np.where(better, share, shares[part])
-            self.tables.spend(1e5 + norms.size * (1 + 0.04 * sharp.shape[1]) + 20 * places.shape[1] * len(norms))
-        rest, used = weights.copy(), (np.arange(len(weights))[:, None], places[chosen])
-        rest[used] = np.maximum(rest[used] - shares[:, None] * self._weights[points[chosen]], 0)
-        return shares * self._values[points[chosen]] + (q @ rest.T).max(0)
+        relative = beliefs / np.maximum(beliefs.max(1, keepdims=True), 1e-300)
+        norms, rows = np.maximum(relative, self._least) ** -self._power @ sharp.T, np.arange(len(beliefs))
+        keys = self.tables.fingerprints(self.tables.cleaned(relative), columns).tolist()
+        repeated = np.searchsorted(points, [self._known.get(key, 0) for key in keys])
+        tried = [np.minimum(repeated, len(points) - 1)]
+        for _ in range(_TRIES):
+            norms[rows, tried[-1]] = np.inf
+            tried.append(norms.argmin(1))
+        self.tables.spend(1e5 + norms.size * (1 + 0.04 * sharp.shape[1]) + 40 * beliefs.size)
+        return np.stack(tried, 1)
 
-    def recall(self, beliefs: Beliefs) -> Float[np.ndarray, " n"]:
-        """The bound from the point that each belief repeats, which a norm may rank below its neighbours."""
-        totals = beliefs.sum(1, keepdims=True)
-        keys = self.tables.fingerprints(beliefs / totals).tolist()
-        points = np.array([self._known.get(key, -1) for key in keys], int)
-        rows = np.flatnonzero(points >= 0)
-        values = np.full(len(beliefs), np.inf)
-        points, rest = points[rows], beliefs[rows]
-        used = (np.arange(len(rows))[:, None], self._states[points])
-        shares = (rest[used] / self._weights[points]).min(1)
-        rest[used] = np.maximum(rest[used] - shares[:, None] * self._weights[points], 0)
-        values[rows] = shares * self._values[points] + self.informed(rest)
-        return values
+    def _split(self, beliefs: Beliefs, points: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, Beliefs]:
+        """Take the best of its `points` out of each belief. Returns the value of that part, and the rest."""
+        rows = np.arange(len(beliefs))
+        shares = (beliefs[rows[:, None, None], places] / self._weights[points]).min(-1)
+        best = (rows, (shares * self._gains[points]).argmax(1))
+        rest, used = beliefs.copy(), (rows[:, None], places[best])
+        rest[used] = np.maximum(rest[used] - shares[best][:, None] * self._weights[points[best]], 0)
+        return shares[best] * self._values[points[best]], rest
 
     def add(self, beliefs: Beliefs, q: Float[np.ndarray, "n a"]) -> None:
         """Learn upper bounds on the Q-values at normalised beliefs."""
@@ -117,40 +114,38 @@ class Upper:
         self._make_room(self.count + len(new), lengths.max())
         entries = np.minimum(np.arange(self._states.shape[1]), lengths[:, None] - 1)
         states = np.nonzero(beliefs)[1][(np.cumsum(lengths) - lengths)[:, None] + entries]
-        points = slice(self.count, self.count + len(new))
+        points = self.count + np.arange(len(new))
         self._states[points], self._weights[points] = states, np.take_along_axis(beliefs, states, 1)
         self._values[points] = values[new]
         self._set_gains(points, gains[new])
-        for key in self.tables.fingerprints(beliefs).tolist():
-            if key in self._known:
-                self._gains[self._known[key]] = 0
-            self._known[key] = self.count
-            self.count += 1
+        self.count += len(new)
+        for point, key in zip(points.tolist(), self.tables.fingerprints(beliefs).tolist(), strict=True):
+            if (old := self._known.setdefault(key, point)) != point:
+                self._known[key], worse = (
+                    (point, old) if self._values[point] <= self._values[old] else (old, point)
+                )
+                self._gains[worse] = 0
 
     def prune(self) -> None:
         """Drop the points that others have overtaken, whenever their number has grown by half."""
         if self.count < 1.5 * self._pruned_at:
             return
         live = np.flatnonzero(self._gains[: self.count] > 0)
-        for points in np.array_split(live, 1 + len(live) * self.tables.states // 2**20):
-            self._set_gains(points, self._dense(points) @ self.q.max(0) - self._values[points])
         live = live[np.argsort(self._states[live, 0], kind="stable")]
         for points in np.array_split(live, 1 + len(live) * self.tables.states // 2**20):
-            self._gains[points[self.value(self._dense(points)) < self._values[points] - self.slack()]] = 0
+            beliefs = np.zeros((len(points), self.tables.states))
+            np.put_along_axis(beliefs, self._states[points], self._weights[points], 1)
+            overtaken = self.value(beliefs) < self._values[points] - self.slack()
+            self._set_gains(points, np.where(overtaken, 0, beliefs @ self.q.max(0) - self._values[points]))
         kept = self._gains[: self.count] > 0
         numbers = np.cumsum(kept) - 1
         self._known = {key: numbers[point] for key, point in self._known.items() if kept[point]}
         for array in (self._states, self._weights, self._sharp, self._values, self._gains):
             array[: kept.sum()] = array[: self.count][kept]
         self.count = int(kept.sum())
-        self._pruned_at = max(self.count, 64)
+        self._pruned_at = max(self.count, _FEWEST_PRUNED)
 
-    def _dense(self, points: Int[np.ndarray, " n"]) -> Beliefs:
-        beliefs = np.zeros((len(points), self.tables.states))
-        np.put_along_axis(beliefs, self._states[points], self._weights[points], 1)
-        return beliefs
-
-    def _set_gains(self, points: slice | np.ndarray, gains: np.ndarray) -> None:
+    def _set_gains(self, points: Indices, gains: np.ndarray) -> None:
         self._gains[points] = gains
         relative = np.clip(gains / self._scale, self._least, 1)[:, None]
         self._sharp[points] = np.maximum(self._weights[points] / relative, self._least) ** self._power
@@ -163,6 +158,3 @@ class Upper:
                 np.pad(np.pad(x, [(0, more), (0, 0)]), [(0, 0), (0, wider)], "edge")
                 for x in (self._states, self._weights, self._sharp)
             )
-
-
-TRIES = 3
