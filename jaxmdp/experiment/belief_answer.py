@@ -49,7 +49,8 @@ class BeliefAnswer:
             row = [guarded(action) if self.solution.policy.pomdp.mdp.action_labels else action, lower, upper]
             return delimited(["action", "lower_bound", "upper_bound"], [row], "," if form == "csv" else "\t")
         action = action if action.isprintable() else repr(action)
-        return f"first action  {action}\nlower bound   {lower:z.8g}\nupper bound   {upper:z.8g}\n\n{self.summary}\n"
+        lines = [f"first action  {action}", f"lower bound   {lower:z.8g}", f"upper bound   {upper:z.8g}"]
+        return "\n".join([*lines, "", self.summary, ""])
 
     def _facts(self) -> dict[str, Any]:
         solution, policy = self.solution, self.solution.policy

@@ -45,7 +45,7 @@ def alpha_vectors(solution: Any, *, stage: int = 0, ax: Axes | None = None) -> A
     envelope = values[best, np.arange(_POINTS)]
 
     ax = axes_or_new(ax, (5.5, 3.8))
-    labels, handles = names(mdp.action_labels, mdp.num_actions), list[Line2D]()
+    labels, handles = _named(mdp.action_labels, mdp.num_actions, "action"), list[Line2D]()
     for number, action in enumerate(np.unique(actions[best])):
         colour, own = f"C{number}", actions[best] == action
         lines = [[(0, left), (1, right)] for left, right in ends[np.unique(best[own])]]
@@ -59,11 +59,15 @@ def alpha_vectors(solution: Any, *, stage: int = 0, ax: Axes | None = None) -> A
     span = np.ptp(envelope) or abs(envelope[0]) or 1
     below, above = (1, 0.15)[:: bellman.sign(mdp)]
     ax.set(xlim=(0, 1), ylim=(envelope.min() - below * span, envelope.max() + above * span))
-    state = names(mdp.state_labels, mdp.num_states)[states[1]]
-    verbatim(ax.set_xlabel(f"chance of {state if mdp.state_labels else f'state {state}'}"))
+    state = _named(mdp.state_labels, mdp.num_states, "state")[states[1]]
+    verbatim(ax.set_xlabel(f"chance of {state}"))
     ax.set_ylabel("value" if mdp.sense == "max" else "cost")
     legend(ax, handles, loc="lower center" if mdp.sense == "max" else "upper center", edgecolor="none")
     return ax
+
+
+def _named(labels: Any, count: int, noun: str) -> list[str]:
+    return [name if labels else f"{noun} {name}" for name in names(labels, count)]
 
 
 def bounds(solution: Solution, *, ax: Axes | None = None) -> Axes:

@@ -34,7 +34,7 @@ _TRACED_NUMBERS, _TRACED_VECTORS, _TRACED_CANDIDATES, _TRACED_STEPS = 2**22, 2**
 _LARGEST_VALUE = 1e24
 
 _CAUSES = {
-    Status.UNDISCOUNTED: "at discount 1 the bounds do not close on this model; give a horizon or a smaller discount",
+    Status.UNDISCOUNTED: "at discount 1 the bounds do not close; give a horizon or a smaller discount",
     Status.UNBOUNDED: "the total is infinite; give a horizon or a discount below 1",
     Status.PRECISION: "the bounds have stopped narrowing, at the limit of this precision; give a larger tol",
 }

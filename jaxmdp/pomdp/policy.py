@@ -135,10 +135,7 @@ class AlphaPolicy(BeliefPolicy):
         return self.candidates.shape[-2] if self.staged else None
 
     def choose(self, belief: Belief, stage: Array, allowed: Allowed) -> tuple[Array, Array, Array]:
-        if self.staged:
-            plans = self.candidates.at[stage].get(mode="clip")
-        else:
-            plans = self.candidates[0]
+        plans = self.candidates.at[stage].get(mode="clip") if self.staged else self.candidates[0]
         values, actions = product(self.vectors[plans], belief), self.actions[plans]
         usable = (actions == ANY_ACTION) | allowed[actions]
         best = jnp.argmax(jnp.where(usable, bellman.sign(self.pomdp.mdp) * values, -jnp.inf))

@@ -39,7 +39,7 @@ def advantages(tables: Tables, vectors: Vectors, rivals: Vectors) -> tuple[Float
     patterns, kinds = np.zeros((1, tables.states), bool), np.zeros(len(vectors), int)
     if (ruled_out := is_forbidden(vectors)).any():
         patterns, kinds = np.unique(ruled_out, axis=0, return_inverse=True)
-    # A vector counts only on the states where it is allowed, and so do the rivals that are allowed on all those.
+    # A vector counts on the states where it is allowed, against the rivals that are allowed on all those.
     for kind, rows in groups(kinds.ravel()):
         columns = np.flatnonzero(~patterns[kind])
         usable = rivals[~is_forbidden(rivals[:, columns]).any(1)][:, columns]

@@ -54,9 +54,7 @@ _MESSAGES = {
     Status.UNBOUNDED: "the total is unbounded; use a discount below 1, a finite horizon or solve_average",
     Status.NO_LIMIT: "the total has no limit, because gains and losses go on forever and cancel",
     Status.TIME_LIMIT: "time_limit was reached before the bounds came within tol",
-    Status.MEMORY: (
-        "max_vectors or the memory ran out before the bounds came within tol; give a larger tol or a time_limit"
-    ),
+    Status.MEMORY: ("max_vectors or the memory ran out before the bounds came within tol; give a larger tol"),
 }
 
 RUNNING = -1

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +75,9 @@ def test_the_command(tmp_path):
     found = solved(path)
     assert found["lower_bound"] <= 1.933439 <= found["upper_bound"] <= found["lower_bound"] + 1e-3
     assert (found["action"], found["converged"]) == ("listen", True)
-    assert solved(SAMPLES / "tigers_v2.npz", "--member", 1, "--horizon", 2)["value"] == pytest.approx(-1.95, abs=1e-3)
+    assert solved(SAMPLES / "tigers_v2.npz", "--member", 1, "--horizon", 2)["value"] == pytest.approx(
+        -1.95, abs=1e-3
+    )
     assert run(path, "--time-limit", 1e-9).stdout.endswith("stopped at the time limit\n")
     assert run(path, "--csv").stdout.startswith("action,lower_bound,upper_bound\nlisten,1.93")
     assert "--average cannot be used with a POMDP" in run(path, "--average").stderr

@@ -68,4 +68,4 @@ def simulated(policy, pomdp, episodes=4000, steps=120):
     """The mean discounted return, and four standard errors."""
     env = jm.pomdp.observation_env(pomdp)
     returns = np.asarray(jm.episode_returns(policy, env, jax.random.key(0), episodes, pomdp.discount, steps))
-    return returns.mean(), 4 * returns.std() / np.sqrt(episodes)
+    return float(returns.mean()), 4 * float(returns.std()) / episodes**0.5

@@ -23,7 +23,10 @@ def test_the_informed_bound_matches_its_equation():
 @pytest.mark.parametrize("kind", ["masked", "all"])
 def test_the_bounds_are_ordered(kind):
     pomdp = random_pomdp(2, kind=kind)
-    values = [brute_force(pomdp, 3), *(solver(pomdp, horizon=3).value for solver in (fast_informed_bound, qmdp))]
+    values = [
+        brute_force(pomdp, 3),
+        *(solver(pomdp, horizon=3).value for solver in (fast_informed_bound, qmdp)),
+    ]
     steps = np.diff(values) * (1 if pomdp.sense == "max" else -1)
     assert (steps >= -1e-9).all()
     assert steps.sum() > 0

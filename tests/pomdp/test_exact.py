@@ -30,7 +30,8 @@ def test_a_finite_horizon_matches_every_policy_tree(seed, kind):
 def test_tiger_to_convergence():
     solution = solve_exact(tiger(discount=0.75))
     assert float(solution.value) == pytest.approx(1.933439, abs=2e-6)
-    assert len(solution.policy.vectors) == 9
+    grid = np.linspace(0, 1, 1000)
+    assert len(set((solution.policy.vectors @ [grid, 1 - grid]).argmax(0))) == 9
     assert solution.policy.action([[0.5, 0.5], [1, 0], [0, 1]]).tolist() == [0, 2, 1]
 
 

@@ -52,7 +52,9 @@ def test_bayes_under_transformations():
 
 def linear_model(n, m, seed=0):
     rng = np.random.default_rng(seed)
-    Q, R, P = (x @ x.T for x in (rng.normal(size=(n, n - 1)), rng.normal(size=(m, m + 2)), rng.normal(size=(n, n))))
+    Q, R, P = (
+        x @ x.T for x in (rng.normal(size=(n, n - 1)), rng.normal(size=(m, m + 2)), rng.normal(size=(n, n)))
+    )
     dynamics, sensor = rng.normal(size=(n, n)) / n**0.5, rng.normal(size=(m, n))
     return KalmanFilter(dynamics, sensor, Q, R, rng.normal(size=n), P, rng.normal(size=(n, 1)))
 
@@ -60,7 +62,9 @@ def linear_model(n, m, seed=0):
 def conditioned_at_once(model, controls, sights):
     """The last state given all the observations, from their joint distribution: no recursion."""
     (steps, m), n = sights.shape, len(model.mean)
-    noise = scipy.linalg.block_diag(model.covariance, *[model.process_noise] * steps, *[model.sensor_noise] * steps)
+    noise = scipy.linalg.block_diag(
+        model.covariance, *[model.process_noise] * steps, *[model.sensor_noise] * steps
+    )
     basis = np.eye(len(noise))
     mean, state, rows, means = model.mean, basis[:n], [], []
     for t in range(steps):
@@ -95,7 +99,8 @@ def test_kalman_is_stable_in_float32():
     fields = [[[1, 1], [0, 1]], [[1, 0]], np.diag([0, 1e-9]), [[1e-4]], [0, 0], 1e4 * np.eye(2)]
     sights = np.sin(np.arange(2000.0) / 300)[:, None]
     single, double = (
-        KalmanFilter(*(np.asarray(x, dtype) for x in fields)).run(None, sights)[0] for dtype in (np.float32, float)
+        KalmanFilter(*(np.asarray(x, dtype) for x in fields)).run(None, sights)[0]
+        for dtype in (np.float32, float)
     )
     covariance = np.asarray(single.covariance)
     assert covariance.dtype == np.float32
@@ -132,9 +137,11 @@ def test_particles_converge_to_bayes():
 def test_a_few_particles_give_an_unbiased_likelihood():
     pomdp = random_pomdp(0)
     few = ParticleFilter.from_pomdp(pomdp, particles=3, resample_below=0.9)
-    estimates = np.exp(jax.vmap(lambda key: few.run(ACTIONS, SIGHTS, key)[1].sum())(jax.random.split(KEY, 50_000)))
+    estimates = np.exp(
+        jax.vmap(lambda key: few.run(ACTIONS, SIGHTS, key)[1].sum())(jax.random.split(KEY, 50_000))
+    )
     exact = np.exp(BayesFilter(pomdp).run(ACTIONS, SIGHTS)[1].sum())
-    assert estimates.mean() == pytest.approx(exact, abs=4 * estimates.std() / 50_000**0.5)
+    assert estimates.mean() == pytest.approx(exact, abs=4 * float(estimates.std()) / 50_000**0.5)
 
 
 @pytest.mark.slow
@@ -151,7 +158,9 @@ def test_particles_converge_to_kalman():
         states, estimates = ParticleFilter(
             lambda key: draw(key, model.mean, model.covariance),
             lambda key, x, u: draw(key, model.dynamics @ x + model.control @ u, model.process_noise),
-            lambda x, u, y: jax.scipy.stats.multivariate_normal.logpdf(y, model.sensor @ x, model.sensor_noise),
+            lambda x, u, y: jax.scipy.stats.multivariate_normal.logpdf(
+                y, model.sensor @ x, model.sensor_noise
+            ),
             particles=count,
         ).run(controls, sights, KEY)
         errors.append(abs(np.asarray(states.mean()) - exact.mean).max())

@@ -70,7 +70,7 @@ def test_rock_sample():
 @pytest.mark.parametrize("make", [observation_env, belief_env])
 def test_an_environment_pays_what_a_policy_tree_is_worth(make):
     pomdp = random_pomdp(0, kind="all")
-    returns = np.asarray(jm.episode_returns(lambda _: 0, make(pomdp, time_limit=3), KEY, 20_000, 0.9))
+    returns = np.asarray(jm.episode_returns(lambda _: 0, make(pomdp, time_limit=3), KEY, 20_000, 0.9), float)
     expected = -tree_values(pomdp, 3)[0] @ pomdp.initial
     assert returns.mean() == pytest.approx(expected, abs=4 * returns.std() / 20_000**0.5)
 
@@ -87,7 +87,7 @@ def test_the_belief_environment_hides_the_state_and_masks_by_belief():
 def test_a_belief_policy_and_a_learner_run_on_the_environments():
     pomdp = tiger(discount=0.75)
     policy = solve_exact(pomdp).policy
-    returns = np.asarray(jm.episode_returns(policy.action, belief_env(pomdp), KEY, 2000, 0.75, 40))
+    returns = np.asarray(jm.episode_returns(policy.action, belief_env(pomdp), KEY, 2000, 0.75, 40), float)
     assert returns.mean() == pytest.approx(1.9334, abs=4 * returns.std() / 2000**0.5)
     for env in (belief_env(pomdp, 20), jm.envs.History(observation_env(pomdp, 20), 3, actions=True)):
         learner = jm.learners.PPO()

@@ -63,7 +63,7 @@ class Filter:
             for x in jax.tree.leaves(given)
         }
         if len(lengths) != 1 or None in lengths:
-            actions, observations = jax.tree.map(np.shape, inputs)
+            actions, observations = ([np.shape(x) for x in jax.tree.leaves(given)][:1] for given in inputs)
             raise ValueError(
                 f"actions {actions} and observations {observations} must have a time axis of the same length"
             )

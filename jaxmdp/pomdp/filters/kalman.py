@@ -108,9 +108,13 @@ class KalmanFilter(Filter):
         observation = with_shape(
             as_array(observation, "observation"), self.sensor.shape[-2:-1], (), "observation"
         )
-        if not precision.is_traced(observation) and np.isinf(observation).any():
+        if precision.is_traced(observation):
+            return action, (observation, ~jnp.isnan(observation))
+        if np.isinf(observation).any():
             raise ModelError("an observation is infinite; NaN marks one that is missing")
-        return action, observation
+        # With nothing missing the covariance does not depend on the data, so a whole batch shares one.
+        seen = ~np.isnan(observation)
+        return action, (observation, None if seen.all() else seen)
 
     def checked_state(self, state: Any) -> Gaussian:
         if not isinstance(state, Gaussian):
@@ -122,15 +126,15 @@ class KalmanFilter(Filter):
         # The observation and the next state are linear in the state and in independent unit noises.
         lift = jnp.concatenate([self.sensor, jnp.eye(n)]).astype(dtype)
         carry = _times(lift, self.dynamics.astype(dtype))
-        process, sensed = (_cholesky(x.astype(dtype)) for x in (self.process_noise, self.sensor_noise))
-        noise = jnp.concatenate([_times(lift, process), jnp.pad(sensed, [(0, n), (0, 0)])], 1)
+        process, sensing = (_cholesky(x.astype(dtype)) for x in (self.process_noise, self.sensor_noise))
+        noise = jnp.concatenate([_times(lift, process), jnp.pad(sensing, [(0, n), (0, 0)])], 1)
         push = None if self.control is None else _times(lift, self.control.astype(dtype))
 
-        def advance(state: Gaussian, action: Array | None, observation: Array) -> tuple[Gaussian, Array]:
+        def advance(state: Gaussian, action: Array | None, sensed: Any) -> tuple[Gaussian, Array]:
+            observation, seen = sensed[0], np.ones(m, bool) if sensed[1] is None else sensed[1]
             mean = _times(carry, state.mean.astype(dtype)[:, None])[:, 0]
             if push is not None and action is not None:
                 mean += _times(push, action.astype(dtype)[:, None])[:, 0]
-            seen = ~jnp.isnan(observation)
             rows = jnp.concatenate([_times(carry, state.root.astype(dtype)), noise], 1)
             root = _triangular(jnp.where(jnp.pad(seen, (0, n), constant_values=True)[:, None], rows, 0), m)
             values = jnp.where(seen, observation, 0).astype(dtype)

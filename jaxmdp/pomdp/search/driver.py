@@ -27,6 +27,9 @@ _LEAST_SHARE = 0.15
 # The part of the gap that a trial which follows the upper bound may leave. Shallow ones are the best buy.
 _LEFT_OPEN = (0.9, 0.9, 0.7, 0.3)
 
+# The work of a broad trial for each state, action and observation, over the least share.
+_SURVEY_WORK = 5e5
+
 # In place of 1 / (1 - discount) at discount 1. It only steers the search.
 _TYPICAL_STEPS = 100
 
@@ -97,18 +100,20 @@ class Search:
 
         Returns the status that holds if the gap is still above `tol`.
         """
-        ways: list[Callable[[], None]] = [self._explore, self._follow_upper]
+        ways: list[Callable[[], None]] = [self._explore, self._follow_upper, self._survey]
         if self.gap > self.aim and self.task.horizon is None and Delayed.is_worthwhile(self.tables):
             self.trials.delayed = Delayed(self.tables, self.first.upper)
             ways.append(self._sweep)
         debts, gains, costs = np.zeros((3, len(ways)))
+        # A broad trial is dear where beliefs are many and large, so there it waits for its first turn.
+        debts[2] = _SURVEY_WORK * self.tables.emissions.size
         mark, marked_at = self.gap, 0
         while self.gap > self.aim:
             if self.rounds > 3 * marked_at + _PATIENCE:
                 return (
                     Status.PRECISION if self.tables.discount < 1 or self.task.horizon else Status.UNDISCOUNTED
                 )
-            open_ways = slice(2 if self._settled else None)
+            open_ways = slice(3 if self._settled else None)
             way, gap, work = int(debts[open_ways].argmin()), self.gap, self.tables.work
             ways[way]()
             self.rounds += 1
@@ -127,7 +132,7 @@ class Search:
         gap = min(self.gap, 100 * self.size)
         fitting = 2**20 // (self.tables.states * self.tables.actions)
         return Trial(
-            paths=max(min(most_paths, fitting, 4 + self.rounds), 1),
+            paths=max(min(most_paths, fitting, 6 + self.rounds), 1),
             depth=min(self.task.horizon or 10**9, 200 + 20 * self.rounds),
             target=max(left_open * gap, self.aim / 2),
             least_gain=0.01 * gap / self.steps,
@@ -138,7 +143,10 @@ class Search:
 
     def _follow_upper(self) -> None:
         trial = self._trial(32, self.trials.rng.choice(_LEFT_OPEN))
-        self.high = min(self.high, self.trials.optimistic(trial))
+        self.high = min(self.high, self.trials.optimistic(trial, broad=False))
+
+    def _survey(self) -> None:
+        self.high = min(self.high, self.trials.optimistic(self._trial(32, 0.1), broad=True))
 
     def _sweep(self) -> None:
         tables, trials, start = self.tables, self.trials, self.tables.start[None]

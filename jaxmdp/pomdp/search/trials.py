@@ -13,11 +13,13 @@ from jaxmdp.pomdp.policy import ANY_ACTION
 from jaxmdp.pomdp.search.delayed import Delayed
 from jaxmdp.pomdp.search.lower import Lower
 from jaxmdp.pomdp.search.upper import Upper
-from jaxmdp.pomdp.tables import Beliefs, Children, Tables
+from jaxmdp.pomdp.tables import Beliefs, Children, Tables, is_forbidden
 
 # The chances that an exploring path follows the best plan so far, the informed bound, or its hidden state.
 _GUIDES = (0.5, 0.25, 0.25)
 _RANDOM_ACTIONS = 0.1
+
+_CORNERS = 4
 
 
 class Stage(NamedTuple):
@@ -34,6 +36,14 @@ class Trial(NamedTuple):
     least_gain: float
 
 
+class _Front(NamedTuple):
+    """The beliefs at one depth, with the number of paths at each and its upper bound on arrival."""
+
+    beliefs: Beliefs
+    paths: Int[np.ndarray, " n"]
+    known: Float[np.ndarray, " n"]
+
+
 class Trials:
     """`stages` has one for each step and one for the horizon, or else one for all."""
 
@@ -41,37 +51,21 @@ class Trials:
         self.tables, self.stages, self.rng, self.reached = tables, stages, np.random.default_rng(0), 0
         self.delayed: Delayed | None = None
 
-    def optimistic(self, trial: Trial) -> float:
-        """Follow the upper bound to where the gap matters most, as HSVI does. Returns the start's bound."""
-        tables, levels = self.tables, []
-        beliefs, counts, known = tables.start[None], np.array([trial.paths]), np.array([np.inf])
-        for depth in self._depths(trial, 0.4):
-            lower, upper = self._at(depth + 1)
-            children = tables.expand(beliefs)
-            values = self.upper_values(beliefs, children, upper)
-            levels.append((beliefs, known, values, upper.count))
-            taken = children.actions == tables.q_values(beliefs, children, values).argmax(1)[children.parents]
-            reached, values = children.beliefs[taken], values[taken]
-            floors, positions = lower.best(reached)
-            lower.use(positions)
+    def optimistic(self, trial: Trial, *, broad: bool) -> float:
+        """Follow the upper bound to where the gap matters most, as HSVI does. Returns the start's bound.
 
-            # The last column takes the paths that have nowhere worth going.
-            excess, chances = np.zeros((len(beliefs), tables.observations + 1)), reached.sum(1)
-            slots = (children.parents[taken], children.observations[taken])
-            gaps = (values - floors) * tables.discount ** (depth + 1)
-            excess[slots] = np.maximum(gaps - trial.target * chances, 0)
-            excess[:, -1] = ~excess.any(1)
-            excess = (excess / excess.max(1, keepdims=True)) ** 2
-            counts = self.rng.multinomial(counts, excess / excess.sum(1, keepdims=True))[slots]
-            if not (visited := (counts > 0) & (chances > 0)).any():
+        A `broad` trial also follows the actions that are nearly the best.
+        """
+        tables, levels = self.tables, []
+        front = _Front(tables.start[None], np.array([trial.paths]), np.array([np.inf]))
+        for depth in self._depths(trial, 0.4):
+            children, upper = tables.expand(front.beliefs), self._at(depth + 1).upper
+            values = self.upper_values(front.beliefs, children, upper)
+            levels.append((front.beliefs, front.known, values, upper.count))
+            front = self._advanced(front, children, values, depth, trial.target, broad)
+            if not len(front.beliefs):
                 break
-            beliefs, known = tables.cleaned(reached[visited]), values[visited] / chances[visited]
-            _, first, merged = np.unique(tables.fingerprints(beliefs), return_index=True, return_inverse=True)
-            beliefs, known, counts = (
-                beliefs[first],
-                known[first],
-                np.bincount(merged, counts[visited]).astype(int),
-            )
+            front = self._with_corners(front, broad and front.paths.sum() < 2 * trial.paths)
 
         for depth, (beliefs, known, values, since) in reversed(list(enumerate(levels))):
             now, later = self._at(depth), self._at(depth + 1)
@@ -84,6 +78,41 @@ class Trials:
                 gains = q.max(1) < known
                 now.upper.add(beliefs[gains], q[gains])
         return q.max()
+
+    def _advanced(
+        self, front: _Front, children: Children, values: np.ndarray, depth: int, target: float, broad: bool
+    ) -> _Front:
+        """Send each path to a child, the more likely the more that child adds to the gap at the start."""
+        tables, lower = self.tables, self._at(depth + 1).lower
+        q = tables.q_values(front.beliefs, children, values)
+        followed = ~is_forbidden(q) if broad else q.argmax(1)[:, None] == np.arange(tables.actions)
+        taken = followed[children.parents, children.actions] & (front.paths > 0)[children.parents]
+        reached, parents, actions, observations = (x[taken] for x in children)
+        values, chances, (floors, positions) = values[taken], reached.sum(1), lower.best(reached)
+        lower.use(positions)
+
+        # An action's gaps matter only so far as they exceed what it is behind the best.
+        gaps = tables.discount * (values - floors) - chances * (q.max(1)[parents] - q[parents, actions])
+        # The last column takes the paths that have nowhere worth going.
+        excess = np.zeros((len(q), tables.actions * tables.observations + 1))
+        slots = (parents, actions * tables.observations + observations)
+        excess[slots] = np.maximum(gaps * tables.discount**depth - target * chances, 0)
+        excess[:, -1] = ~excess.any(1)
+        excess = (excess / excess.max(1, keepdims=True)) ** 2
+        paths = self.rng.multinomial(front.paths, excess / excess.sum(1, keepdims=True))[slots]
+
+        visited = (paths > 0) & (chances > 0)
+        beliefs, known = tables.cleaned(reached[visited]), values[visited] / chances[visited]
+        _, first, merged = np.unique(tables.fingerprints(beliefs), return_index=True, return_inverse=True)
+        return _Front(beliefs[first], np.bincount(merged, paths[visited]).astype(int), known[first])
+
+    def _with_corners(self, front: _Front, goes_on: bool) -> _Front:
+        """Add the certain beliefs nearby. They are seldom reached, but every interpolation leans on them."""
+        tops = front.beliefs.max(1)
+        near = np.unique(front.beliefs[(tops > 0.5) & (tops < 1)].argmax(1)[:_CORNERS])
+        corners = near[:, None] == np.arange(self.tables.states)
+        added = (corners, np.full(len(near), int(goes_on)), np.full(len(near), np.inf))
+        return _Front(*map(np.concatenate, zip(front, added, strict=True)))
 
     def exploring(self, trial: Trial) -> None:
         """Play episodes with several kinds of policy, and improve only the lower bound, which is cheap."""

@@ -31,7 +31,7 @@ class Upper:
     """
 
     def __init__(self, tables: Tables, q: Vectors) -> None:
-        self.tables, self.q, self.count = tables, q, 0
+        self.tables, self.q, self.count, self._corners = tables, q, 0, q.max(0)
         self._states, self._weights = np.zeros((0, 1), np.intp), np.zeros((0, 1))
         self._values, self._gains, self._sharp = np.zeros(0), np.zeros(0), np.zeros((0, 1))
         self._known: dict[int, int] = {}
@@ -95,7 +95,7 @@ class Upper:
         """Take the best of its `points` out of each belief. Returns the value of that part, and the rest."""
         rows = np.arange(len(beliefs))
         shares = (beliefs[rows[:, None, None], places] / self._weights[points]).min(-1)
-        best = (rows, (shares * self._gains[points]).argmax(1))
+        best = (rows, (shares * self._present_gains(points)).argmax(1))
         rest, used = beliefs.copy(), (rows[:, None], places[best])
         rest[used] = np.maximum(rest[used] - shares[best][:, None] * self._weights[points[best]], 0)
         return shares[best] * self._values[points[best]], rest
@@ -106,7 +106,8 @@ class Upper:
         self._size = max(self._size, magnitude(values))
         certain = beliefs[lengths == 1].argmax(1)
         self.q[:, certain] = np.minimum(self.q[:, certain], q[lengths == 1].T)
-        gains = beliefs @ self.q.max(0) - values
+        self._corners = self.q.max(0)
+        gains = beliefs @ self._corners - values
         new = np.flatnonzero((lengths > 1) & (gains > 0) & ~is_forbidden(values))
         if not len(new):
             return
@@ -127,16 +128,16 @@ class Upper:
                 self._gains[worse] = 0
 
     def prune(self) -> None:
-        """Drop the points that others have overtaken, whenever their number has grown by half."""
+        """Renew the gains. Whenever the points have grown by half, drop those that others have overtaken."""
+        live, self._corners = np.flatnonzero(self._gains[: self.count] > 0), self.q.max(0)
+        self._set_gains(live, self._present_gains(live))
         if self.count < 1.5 * self._pruned_at:
             return
-        live = np.flatnonzero(self._gains[: self.count] > 0)
         live = live[np.argsort(self._states[live, 0], kind="stable")]
         for points in np.array_split(live, 1 + len(live) * self.tables.states // 2**20):
             beliefs = np.zeros((len(points), self.tables.states))
             np.put_along_axis(beliefs, self._states[points], self._weights[points], 1)
-            overtaken = self.value(beliefs) < self._values[points] - self.slack()
-            self._set_gains(points, np.where(overtaken, 0, beliefs @ self.q.max(0) - self._values[points]))
+            self._gains[points[self.value(beliefs) < self._values[points] - self.slack()]] = 0
         kept = self._gains[: self.count] > 0
         numbers = np.cumsum(kept) - 1
         self._known = {key: numbers[point] for key, point in self._known.items() if kept[point]}
@@ -144,6 +145,12 @@ class Upper:
             array[: kept.sum()] = array[: self.count][kept]
         self.count = int(kept.sum())
         self._pruned_at = max(self.count, _FEWEST_PRUNED)
+
+    def _present_gains(self, points: np.ndarray) -> np.ndarray:
+        states = self._states[points]
+        terms = self._weights[points] * self._corners[states]
+        terms[..., 1:] *= states[..., 1:] != states[..., :-1]
+        return terms.sum(-1) - self._values[points]
 
     def _set_gains(self, points: Indices, gains: np.ndarray) -> None:
         self._gains[points] = gains
