@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxmdp import bellman, precision, pytrees
-from jaxmdp.model.checks import Checks, ModelError, available_memory
+from jaxmdp.model.checks import Checks, ModelError, available_memory, require_memory
 from jaxmdp.parallel.host import callback
 from jaxmdp.pomdp.model import POMDP, require_pomdp
 from jaxmdp.pomdp.policy import ANY_ACTION, FORBIDDEN_ENTRY, AlphaPolicy
@@ -103,6 +103,7 @@ def checked_task(pomdp: POMDP, tol: Any, time_limit: Any, horizon: Any, max_vect
         raise ModelError(f"the first {least:,} vectors of {pomdp.num_states:,} states do not fit in memory")
     if max_vectors is not None:
         capacity = require_count(max_vectors, "max_vectors", least)
+        require_memory((capacity, each), 8, "Give a smaller max_vectors.", "vectors")
     elif not precision.is_eager():
         capacity = least + min(_TRACED_NUMBERS // each, _TRACED_VECTORS)
     seconds = math.inf if time_limit is None else float(time_limit)

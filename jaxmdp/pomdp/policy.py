@@ -64,6 +64,7 @@ class BeliefPolicy(Policy):
     def act(self, memory: Any, key: PRNGKeyArray, observation: Any, mask: Mask = None) -> tuple[Any, Memory]:
         """The first call of an episode ignores its observation, since nothing has been seen yet."""
         observation = beliefs.checked_index(observation, "observation", self.pomdp.num_observations + 1)
+        mask = None if mask is None else jnp.asarray(mask, bool)
         arguments = (self, memory, precision.typed_key(key), observation, mask)
         memory = vectorize_members(_act, *arguments, ranks=(0, 0, 0, 0, 1))
         return memory.action, memory

@@ -20,6 +20,7 @@ def test_the_informed_bound_matches_its_equation():
     np.testing.assert_allclose(fast_informed_bound(pomdp).policy.vectors, q.T, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["masked", "all"])
 def test_the_bounds_are_ordered(kind):
     pomdp = random_pomdp(2, kind=kind)

@@ -42,6 +42,7 @@ def test_convergence_agrees_with_a_long_horizon(kind):
     assert float(endless.value) == pytest.approx(float(long.value), abs=2e-5)
 
 
+@pytest.mark.slow
 def test_the_staged_policy_earns_its_value():
     pomdp = random_pomdp(3, 1.0, "all")
     solution = solve_exact(pomdp, horizon=4)

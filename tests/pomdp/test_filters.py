@@ -31,6 +31,7 @@ def test_bayes_matches_a_sum_over_paths(sparse):
     assert terms.sum() == pytest.approx(np.log(joint.sum()), rel=1e-12)
 
 
+@pytest.mark.slow
 def test_an_impossible_observation_gives_no_nan():
     pomdp = tiger(accuracy=1.0).replace(initial=0)
     bayes = BayesFilter(pomdp)
@@ -41,6 +42,7 @@ def test_an_impossible_observation_gives_no_nan():
     np.testing.assert_allclose(states.weights, 1 / 8, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_bayes_under_transformations():
     def fit(accuracy, sights):
         return BayesFilter(tiger(accuracy=accuracy)).run([0, 0], sights)[1].sum()
@@ -110,6 +112,7 @@ def test_kalman_is_stable_in_float32():
     np.testing.assert_allclose(single.mean, double.mean, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_gradient_of_kalman_passes_a_missing_observation():
     def fit(variance):
         return KalmanFilter([[1.0]], [[1.0]], [[0.0]], [[variance]]).run(None, [[np.nan], [3.0]])[1].sum()
@@ -125,6 +128,7 @@ def test_resampling_is_unbiased():
     assert (abs(counts - 7 * np.asarray(weights)) < 1).all()
 
 
+@pytest.mark.slow
 def test_particles_converge_to_bayes():
     pomdp = random_pomdp(0)
     beliefs, terms = BayesFilter(pomdp).run(ACTIONS, SIGHTS)

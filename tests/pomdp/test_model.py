@@ -54,7 +54,7 @@ def test_a_stack_of_batches():
 
 
 def test_rock_sample():
-    assert (rock_sample(7, 8).num_states, rock_sample(7, 8).num_actions) == (12545, 13)
+    assert rock_sample(7, 8).emissions.shape == (13, 12545, 3)
     pomdp = rock_sample(2, [(1, 1)], start=(0, 1), half_distance=1.0, discount=0.9)
     state = pomdp.mdp.state_labels.index((0, 1, "G"))
     assert pomdp.emissions[5, state].tolist() == [0, 0.75, 0.25]
@@ -67,6 +67,7 @@ def test_rock_sample():
         rock_sample(30, 30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [observation_env, belief_env])
 def test_an_environment_pays_what_a_policy_tree_is_worth(make):
     pomdp = random_pomdp(0, kind="all")

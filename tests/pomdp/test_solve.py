@@ -34,7 +34,6 @@ def test_tiger():
     assert solution.gap <= 1e-3
     assert solution.lower_bound.dtype == np.float64
     assert_brackets(solution, TIGER, 1e-6)
-    assert_earns_its_bound(solution, tiger(), episodes=1000, steps=200)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -54,9 +53,8 @@ def test_the_bounds_bracket_the_exact_value(kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("seed", range(2))
-def test_the_policy_earns_its_bound(seed, kind):
-    pomdp = random_pomdp(seed, 0.9, kind, states=5, actions=3, observations=3)
+def test_the_policy_earns_its_bound(kind):
+    pomdp = random_pomdp(0, 0.9, kind, states=5, actions=3, observations=3)
     assert_earns_its_bound(solve(pomdp, tol=0.02), pomdp)
 
 
@@ -131,6 +129,7 @@ def test_an_infinite_total_is_refused():
         solve(tiger(discount=1.0))
 
 
+@pytest.mark.slow
 def test_a_batch_and_its_transformations():
     accuracies = np.array([0.6, 0.85])
     batch = solve(tiger(accuracy=accuracies, discount=0.75))

@@ -14,7 +14,7 @@ Plan = Int[np.ndarray, " n"]
 _SCORES = 2**18
 
 # A plan is compared while it has been the best within this many backups, and this share of all so far.
-_REMEMBERED, _REMEMBERED_SHARE = 200, 0.2
+_REMEMBERED, _REMEMBERED_SHARE = 200, 0.1
 
 
 class Plans:
