@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from jaxmdp.envs import episode_returns
     from jaxmdp.formats import load, save
     from jaxmdp.learners import train
-    from jaxmdp.model import MDP, ModelError
+    from jaxmdp.model import MDP, ModelError, Rule, operators
     from jaxmdp.model.stack import stack
     from jaxmdp.policies import Policy
     from jaxmdp.pomdp import POMDP
@@ -45,6 +45,7 @@ __all__ = [
     "POMDP",
     "ModelError",
     "Policy",
+    "Rule",
     "Solution",
     "SolveError",
     "Status",
@@ -59,6 +60,7 @@ __all__ = [
     "imitation",
     "learners",
     "load",
+    "operators",
     "planning",
     "policies",
     "pomdp",
@@ -80,7 +82,7 @@ __getattr__, __dir__ = on_first_use(
         "envs": ["episode_returns"],
         "formats": ["load", "save"],
         "learners": ["train"],
-        "model": ["MDP", "ModelError", "stack"],
+        "model": ["MDP", "ModelError", "Rule", "operators", "stack"],
         "policies": ["Policy"],
         "pomdp": ["POMDP"],
         "solvers": [

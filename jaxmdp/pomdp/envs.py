@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int, PRNGKeyArray
 from jaxmdp import precision
 from jaxmdp.envs import Step, TimeLimit, from_mdp
 from jaxmdp.envs.env import Env, Native
-from jaxmdp.envs.finite import Finite, Outcomes
+from jaxmdp.envs.finite import Finite
 from jaxmdp.pomdp import beliefs
 from jaxmdp.pomdp.model import POMDP, require_pomdp
 from jaxmdp.pytrees import pytree, static
@@ -52,33 +52,29 @@ class Hidden(NamedTuple):
 class ObservationEnv(_OverPOMDP):
     """Build one with `observation_env`."""
 
-    outcomes: Outcomes
+    process: Finite
 
     @property
     def observation_space(self) -> Discrete:
         return Discrete(self.pomdp.num_observations + 1)
 
     def reset(self, key: PRNGKeyArray) -> Hidden:
-        return Hidden(self._process.reset(key), jnp.int32(self.pomdp.num_observations))
+        return Hidden(self.process.reset(key), jnp.int32(self.pomdp.num_observations))
 
     def step(self, key: PRNGKeyArray, state: Hidden, action: Int[Array, ""]) -> Step:
         move_key, sight_key = jax.random.split(key)
-        step = self._process.step(move_key, state.state, action)
+        step = self.process.step(move_key, state.state, action)
         return step._replace(state=Hidden(step.state, self._emit(sight_key, action, step.state)))
 
     def observe(self, state: Hidden) -> Int[Array, ""]:
         return state.observation
 
     def mask(self, state: Hidden) -> Bool[Array, " a"] | None:
-        return self._process.mask(state.state)
+        return self.process.mask(state.state)
 
     def replace(self, **parameters: Any) -> Any:
         """The environment of `pomdp.replace(**parameters)`."""
         return observation_env(self.pomdp.replace(**parameters))
-
-    @property
-    def _process(self) -> Finite:
-        return Finite(self.pomdp.mdp, self.outcomes, self.has_forbidden)
 
 
 @pytree
@@ -127,7 +123,7 @@ def observation_env(pomdp: POMDP, time_limit: int | None = None) -> Env:
     Rewards and the action mask are those of the hidden state, as in `jm.envs.from_mdp`.
     """
     process: Any = from_mdp(require_pomdp(pomdp).mdp)
-    return _limited(ObservationEnv(pomdp, process.has_forbidden, process.outcomes), time_limit)
+    return _limited(ObservationEnv(pomdp, process.has_forbidden, process), time_limit)
 
 
 def belief_env(pomdp: POMDP, time_limit: int | None = None) -> Env:

@@ -65,7 +65,8 @@ class POMDP(_OverMDP):
 
     Attributes:
         mdp: The hidden process. Its `initial` is the start belief. An action is allowed at a belief only
-            if its mask allows it in every state that is still possible.
+            if its mask allows it in every state that is still possible. A function or an operator is
+            tabulated.
         emissions: The chance of each observation, given the action and the state that it led to. It may be
             given as [next, o], or with length 1 on the first axis, if the action does not matter.
         observation_labels: A distinct name for each observation.
@@ -83,6 +84,7 @@ class POMDP(_OverMDP):
         mdp = self.mdp
         if not isinstance(mdp, MDP):
             raise TypeError(f"POMDP(mdp, emissions) takes an MDP, not {type(mdp).__name__}")
+        mdp = mdp.tabulated()
         emissions = _shaped(as_array(self.emissions, "emissions"), mdp)
         labels = checked_labels(self.observation_labels, emissions.shape[-1], "observation_labels")
         checks = Checks(mdp.state_labels, mdp.action_labels, labels)

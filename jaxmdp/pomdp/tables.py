@@ -75,7 +75,7 @@ class Tables:
         self.safe = self.allowed.all(1)
         self.masks_differ = bool((self.allowed & ~mdp.terminal)[~self.safe].any())
 
-        entries = entries_of(mdp.transitions)  # type: ignore[arg-type]
+        entries = entries_of(mdp.transitions)
         chances = entries.probabilities / entries.spread(entries.total(entries.probabilities))
         ends = mdp.terminal_value.astype(float)
         arrival = self.discount * entries.total(chances * ends[entries.next_states])

@@ -95,3 +95,12 @@ def test_a_belief_policy_and_a_learner_run_on_the_environments():
         learnt = learner.policy(jm.train(learner, env, steps=20_000).state)
         # Acting at random earns -121.
         assert jm.episode_returns(learnt, env, KEY, 200, 0.75).mean() > -30
+
+
+@pytest.mark.slow
+def test_a_model_given_as_an_operator():
+    stored = random_pomdp(0)
+    P = stored.mdp.to_dense()
+    mdp = jm.MDP.from_operator(lambda v: jax.numpy.dot(P, v), stored.mdp.reward, 0.9, initial=stored.initial)
+    found, expected = (solve_exact(x, horizon=3).value for x in (jm.POMDP(mdp, stored.emissions), stored))
+    assert float(found) == pytest.approx(float(expected))
