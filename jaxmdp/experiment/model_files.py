@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def model_file(file: str, discount: Any = None, **options: Any) -> MDP:
     """The model in a file, with the options of `jm.load`."""
-    return formats.load(file, discount, **options)
+    return formats.load(file, discount, **options)  # type: ignore[return-value]
 
 
 class ModelFiles:

@@ -41,7 +41,7 @@ def read(path: Path, discount: Discount, **options: Any) -> MDP | POMDP:
         "action_labels": file.actions.labels,
     } | _read_note(text, shape[0])
     observation_labels = own.pop("observation_labels", file.observations and file.observations.labels)
-    emissions = None if file.emissions is None else _emissions(file, file.emissions)
+    emissions: Any = None if file.emissions is None else _emissions(file, file.emissions)
     rewards, cancellation = _rewards(file.rewards, index, emissions)
     layout = Entries(shape, pairs, index[2], chances.astype(own.pop("dtype", float)), rewards)
     try:

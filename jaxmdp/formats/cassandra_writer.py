@@ -59,7 +59,7 @@ def write(file: IO[bytes], model: MDP | POMDP) -> None:
         observations = declare("observation", model.observation_labels, model.num_observations)
         index = np.nonzero(model.emissions)
         for action, to, seen, chance in zip(
-            *(x.tolist() for x in (*index, model.emissions[index])), strict=True
+            *(x.tolist() for x in (*index, np.asarray(model.emissions)[index])), strict=True
         ):
             sights.append(f"O: {actions[action]} : {states[to]} : {observations[seen]} {_number(chance)}")
     starts = np.flatnonzero(mdp.initial)

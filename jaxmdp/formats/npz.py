@@ -66,7 +66,7 @@ def read(path: Path, discount: Discount, sense: str | None = None, **options: An
             raise
         except _DAMAGE as error:
             raise ModelError(f"the file is damaged, cut short, or not a .npz archive: {error}") from None
-    emissions = arrays.pop("emissions", None)
+    emissions: Any = arrays.pop("emissions", None)
     if (emissions is None) == ("observation_labels" in header):
         raise ModelError("the array 'emissions' and the header disagree on whether this is a POMDP")
     if not isinstance(sights, tuple | None):

@@ -38,7 +38,7 @@ def stack(models: Iterable[Model]) -> Model:
     return getattr(type(models[0]), "stack", _stack_mdps)(models)
 
 
-def _stack_mdps(models: Sequence[Any]) -> Any:
+def _stack_mdps(models: list[Any]) -> Any:
     for number, model in enumerate(models):
         if not isinstance(model, MDP):
             raise ModelError(f"models[{number}] is a {type(model).__name__}, not an MDP")

@@ -117,7 +117,7 @@ def _simulate(bins: int, steps: int, guide: AlphaPolicy, seed: Array) -> tuple[A
 
     def visit(belief: Belief, exploration: Array, key: Array) -> tuple[Belief, Any]:
         keys, allowed = jax.random.split(key, len(actions) + 2), allowed_actions(pomdp.mdp, belief)
-        tried = jax.vmap(env.step, (0, None, 0))(keys[2:], belief, actions)
+        tried: Any = jax.vmap(env.step, (0, None, 0))(keys[2:], belief, actions)
         cells = jax.vmap(_compressed, (0, None))(tried.state, bins)
         cells = jnp.where(tried.terminated, pomdp.num_states * bins, cells)
         strays, restarts = jax.random.uniform(keys[0], (2,))
@@ -132,7 +132,7 @@ def _simulate(bins: int, steps: int, guide: AlphaPolicy, seed: Array) -> tuple[A
         )
 
     def advance(beliefs: Array, key: Array) -> tuple[Array, Any]:
-        return jax.vmap(visit)(beliefs, _EXPLORATION, jax.random.split(key, _EPISODES))
+        return jax.vmap(visit)(beliefs, jnp.asarray(_EXPLORATION), jax.random.split(key, _EPISODES))
 
     start = jnp.tile(pomdp.initial, (_EPISODES, 1))
     return lax.scan(advance, start, jax.random.split(jax.random.key(seed, impl="philox4x32"), steps))[1]

@@ -134,6 +134,7 @@ def solve_members(
         joined = (parts[0][None] if len(parts) == 1 else np.stack(parts) for parts in zip(*rows, strict=True))
         return [x.reshape(batch + x.shape[1:]) for x in joined]
 
+    arrays: Any
     if precision.is_eager():
         results = run(*precision.on_host((pomdp, *extras)))
         needs = [(len(x.vectors), max(map(len, x.candidates)), len(x.trace)) for x, _ in results]

@@ -156,7 +156,7 @@ class Tables:
         return (np.sqrt(beliefs) @ self._direction[columns] * 2.0**36).astype(np.int64)
 
 
-def _normalised(rows: np.ndarray) -> np.ndarray:
+def _normalised(rows: Any) -> np.ndarray:
     rows = rows.astype(float)
     return rows / rows.sum(-1, keepdims=True)
 

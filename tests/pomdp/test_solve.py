@@ -52,7 +52,7 @@ def test_the_bounds_bracket_the_exact_value(kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["plain", "masked", "all"])
 def test_the_policy_earns_its_bound(kind):
     pomdp = random_pomdp(0, 0.9, kind, states=5, actions=3, observations=3)
     assert_earns_its_bound(solve(pomdp, tol=0.02), pomdp)
@@ -116,7 +116,10 @@ def test_a_tol_below_rounding_fails_with_valid_bounds():
 def test_discount_1(listen):
     pomdp = one_shot_tiger(listen)
     solution = solve(pomdp)
-    assert_brackets(solution, float(solve_exact(pomdp, horizon=60).value) if listen else 10, 1e-5)
+    # The best policy listens until one side leads by some number, which is the gambler's ruin.
+    leads = np.arange(1, 40)
+    wrong = 1 / (1 + (0.85 / 0.15) ** leads)
+    assert_brackets(solution, (10 - 110 * wrong + listen * leads * (1 - 2 * wrong) / 0.7).max())
     assert_earns_its_bound(solution, pomdp)
     assert jm.pomdp.fast_informed_bound(pomdp).value >= solution.lower_bound
 

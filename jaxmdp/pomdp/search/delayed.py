@@ -37,7 +37,7 @@ class Delayed:
         """Whether it fits, and can be tighter: not if one step from a known state always ends in another."""
         if tables.states**2 * tables.actions > _LARGEST or ((tables.rows > 0).sum(1) <= 1).all():
             return False
-        count = sum(np.count_nonzero(tables.expect(a, x)) for a, x in enumerate(tables.emissions))
+        count = sum(int(np.count_nonzero(tables.expect(a, x))) for a, x in enumerate(tables.emissions))
         return 0 < count * max(tables.states, tables.actions**2 * tables.observations) <= _LARGEST
 
     def value(self, beliefs: Beliefs, children: Children) -> Float[np.ndarray, " n"]:

@@ -32,8 +32,10 @@ class Upper:
 
     def __init__(self, tables: Tables, q: Vectors) -> None:
         self.tables, self.q, self.count, self._corners = tables, q, 0, q.max(0)
-        self._states, self._weights = np.zeros((0, 1), np.intp), np.zeros((0, 1))
-        self._values, self._gains, self._sharp = np.zeros(0), np.zeros(0), np.zeros((0, 1))
+        self._states: np.ndarray = np.zeros((0, 1), np.intp)
+        self._weights: np.ndarray = np.zeros((0, 1))
+        self._sharp: np.ndarray = np.zeros((0, 1))
+        self._values, self._gains = np.zeros(0), np.zeros(0)
         self._known: dict[int, int] = {}
         self._scale, self._size, self._pruned_at = magnitude(q) or 1.0, magnitude(q), _FEWEST_PRUNED
         # The highest power at which the weights that matter stay within float64.
@@ -112,7 +114,7 @@ class Upper:
         if not len(new):
             return
         beliefs, lengths = beliefs[new], lengths[new]
-        self._make_room(self.count + len(new), lengths.max())
+        self._make_room(self.count + len(new), int(lengths.max()))
         entries = np.minimum(np.arange(self._states.shape[1]), lengths[:, None] - 1)
         states = np.nonzero(beliefs)[1][(np.cumsum(lengths) - lengths)[:, None] + entries]
         points = self.count + np.arange(len(new))
