@@ -110,8 +110,8 @@ def _compressed(belief: Belief, bins: int) -> Int[Array, ""]:
 
 
 @jax.jit(static_argnums=(0, 1))
-def _simulate(bins: int, steps: int, guide: AlphaPolicy, seed: Array) -> tuple[Array, Array, Array]:
-    """The cell of each belief visited, and the next cell and the reward under each action."""
+def _simulate(bins: int, steps: int, guide: AlphaPolicy, seed: Array) -> tuple[Array, ...]:
+    """The cell of each belief visited, the actions that it allows, and the next cell and reward of each."""
     pomdp = guide.pomdp
     env, actions = BeliefEnv(pomdp, True), jnp.arange(pomdp.num_actions, dtype=jnp.int32)
 
@@ -125,11 +125,10 @@ def _simulate(bins: int, steps: int, guide: AlphaPolicy, seed: Array) -> tuple[A
         action = jnp.where(strays < exploration, draw(keys[1], allowed.astype(belief.dtype)), advice)
         # Restarting so visits beliefs about as often as they matter to the start's value.
         ends = tried.terminated[action] | (restarts < jnp.clip((1 - pomdp.discount) / 2, 0.005, 0.1))
-        return where(ends, pomdp.initial, tried.state[action]), (
-            _compressed(belief, bins),
-            cells,
-            tried.reward,
-        )
+        # Where a cell allows an action that this belief forbids, the policy would take another.
+        taken = jnp.where(allowed, actions, advice)
+        record = (_compressed(belief, bins), allowed, cells[taken], tried.reward[taken])
+        return where(ends, pomdp.initial, tried.state[action]), record
 
     def advance(beliefs: Array, key: Array) -> tuple[Array, Any]:
         return jax.vmap(visit)(beliefs, jnp.asarray(_EXPLORATION), jax.random.split(key, _EPISODES))
@@ -138,16 +137,14 @@ def _simulate(bins: int, steps: int, guide: AlphaPolicy, seed: Array) -> tuple[A
     return lax.scan(advance, start, jax.random.split(jax.random.key(seed, impl="philox4x32"), steps))[1]
 
 
-def _counted(
-    guide: AlphaPolicy, bins: int, cells: np.ndarray, reached: np.ndarray, rewards: np.ndarray
-) -> MDP:
-    mdp, tried = guide.pomdp.mdp, ~np.isnan(rewards)
+def _counted(guide: AlphaPolicy, bins: int, *visits: np.ndarray) -> MDP:
+    mdp, (cells, allowed, reached, rewards) = guide.pomdp.mdp, visits
     shape = (mdp.num_states * bins + 1, mdp.num_actions)
-    pairs = (cells[..., None].astype(np.int64) * shape[1] + np.arange(shape[1]))[tried]
+    pairs = (cells[..., None].astype(np.int64) * shape[1] + np.arange(shape[1])).ravel()
     counts = np.bincount(pairs, minlength=shape[0] * shape[1])
-    moves = scipy.sparse.csr_array((1 / counts[pairs], (pairs, reached[tried])), (len(counts), shape[0]))
-    means = np.bincount(pairs, rewards[tried], len(counts)) / np.maximum(counts, 1)
-    mask = counts.reshape(shape) > 0
+    moves = scipy.sparse.csr_array((1 / counts[pairs], (pairs, reached.ravel())), (len(counts), shape[0]))
+    means = np.bincount(pairs, rewards.ravel(), len(counts)) / np.maximum(counts, 1)
+    mask = np.bincount(pairs, allowed.ravel(), len(counts)).reshape(shape) > 0
     model = MDP.from_sparse(
         moves.astype(mdp.dtype),
         means.reshape(shape).astype(mdp.dtype),
