@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from jaxmdp.model import MDP, ModelError, Rule, operators, shard
     from jaxmdp.model.stack import stack
     from jaxmdp.policies import Policy
+    from jaxmdp.pomdp import POMDP
     from jaxmdp.solvers import (
         Solution,
         SolveError,
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MDP",
+    "POMDP",
     "ModelError",
     "Policy",
     "Rule",
@@ -83,6 +85,7 @@ __getattr__, __dir__ = on_first_use(
         "learners": ["train"],
         "model": ["MDP", "ModelError", "Rule", "operators", "shard", "stack"],
         "policies": ["Policy"],
+        "pomdp": ["POMDP"],
         "solvers": [
             "Solution",
             "SolveError",

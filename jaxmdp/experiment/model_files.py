@@ -23,7 +23,7 @@ _POLICY_FILES = ("run.json", "config.yaml", "results/*.npz", "solutions/*.npz", 
 
 def model_file(file: str, discount: Any = None, **options: Any) -> MDP:
     """The model in a file, with the options of `jm.load`."""
-    return formats.load(file, discount, **options)
+    return formats.load(file, discount, **options)  # type: ignore[return-value]
 
 
 def policy_of_run(folder: str, cell: int | None = None, seed: int | None = None, greedy: bool = False) -> Any:
