@@ -133,6 +133,7 @@ def from_mdp(mdp: MDP, time_limit: int | None = None) -> Env:
     """
     if not isinstance(mdp, MDP):
         raise TypeError(f"from_mdp takes an MDP, not {type(mdp).__name__}")
+    mdp.require_single_steps("sampling it")
     env = Finite(
         mdp,
         jnp.asarray(vectorize_members(_starts, mdp.initial, ranks=(1,))),
@@ -146,9 +147,13 @@ def from_mdp(mdp: MDP, time_limit: int | None = None) -> Env:
     return env if time_limit is None else TimeLimit(env, time_limit)
 
 
+def random_word(key: Any) -> UInt32[Array, ""]:
+    """32 random bits from a key, or the word that `keys` made in its place."""
+    return key if key.dtype == jnp.uint32 and key.shape == () else jax.random.bits(key, (), jnp.uint32)
+
+
 def _draw(key: Any) -> Int[Array, ""]:
-    is_word = key.dtype == jnp.uint32 and key.shape == ()
-    return ((key if is_word else jax.random.bits(key, (), jnp.uint32)) >> 1).astype(jnp.int32)
+    return (random_word(key) >> 1).astype(jnp.int32)
 
 
 def _search(

@@ -78,6 +78,7 @@ def save(path: str | os.PathLike[str], model: MDP) -> None:
     path = Path(path)
     try:
         write = _format(path).write
+        model.require_single_steps("a file of it", "save the original")
         if precision.is_traced(model):
             raise ModelError("a model can only be saved outside jit, vmap and grad")
         if not isinstance(model.transitions, Dense | Sparse):

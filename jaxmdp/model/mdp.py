@@ -45,6 +45,8 @@ class MDP:
         sense: "max" for rewards, "min" for costs.
         undiscounted: Whether the discount is 1, if that is known and is the same for the whole batch. It
             spares `jit` from compiling the solvers for both cases.
+        has_options: Whether some actions last several steps. Their rows hold the discount of every step but
+            the first, and so sum to less than 1. See `jm.planning.with_options`.
     """
 
     transitions: Transitions
@@ -59,6 +61,7 @@ class MDP:
     state_labels: tuple[Hashable, ...] | None = static(default=None)
     action_labels: tuple[Hashable, ...] | None = static(default=None)
     undiscounted: bool | None = static(default=None)
+    has_options: bool = static(default=False)
 
     @staticmethod
     def from_dense(
@@ -241,6 +244,8 @@ class MDP:
         >>> MDP.from_dense([[[1.0]]], [1.0], 0.5).replace(discount=[0.9, 0.99]).batch_shape
         (2,)
         """
+        if reward is not None or discount is not None:
+            self.require_single_steps("a new reward or discount", "change the original, and add them again")
         states, actions = self.num_states, self.num_actions
         changes: dict[str, Any] = {
             "state_labels": checked_labels(state_labels, states, "state_labels") or self.state_labels,
@@ -301,12 +306,23 @@ class MDP:
 
         Leading axes of the key, the state and the action broadcast with the batch.
         """
+        self.require_single_steps("sampling it")
         state, action = (x if precision.is_traced(x) else np.asarray(x) for x in (state, action))
         for name, number, count in (("state", state, self.num_states), ("action", action, self.num_actions)):
             Checks().require(
                 (number >= 0) & (number < count), (), f"{name} {{}} is outside 0 to {count - 1}", number
             )
         return vectorize_members(member_sample, self, precision.typed_key(key), state, action)
+
+    def require_single_steps(
+        self, what: str, advice: str = "use the original, with jm.planning.option_policy to run the options"
+    ) -> None:
+        """Raise `ModelError` if the model has options, for which `what` has no right answer."""
+        if self.has_options:
+            raise ModelError(
+                "this model has options, which last several steps and hold the discount in their "
+                f"transitions, so {what} would be wrong; {advice}"
+            )
 
     def __repr__(self) -> str:
         if not hasattr(self.reward, "shape"):

@@ -46,6 +46,7 @@ def stack(models: Iterable[MDP]) -> MDP:
         else None
         for name in ("state_labels", "action_labels", "undiscounted")
     }
+    shared["has_options"] = any(m.has_options for m in models)
     members = [_with_whole_batch(precision.on_host(model)) for model in _stackable(models)]
     transitions = _stack_transitions(members, states, actions)
     padded = [without_transitions(_pad(member, states, actions), **shared) for member in members]

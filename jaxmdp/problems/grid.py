@@ -60,7 +60,7 @@ def grid_world(
         used = {*jumps, *traps}
         exits = {symbol: value for symbol, value in _EXITS.items() if symbol not in used}
     targets = [target for target, _ in (*jumps.values(), *traps.values())]
-    grid = _read(layout, {".", "#", "S", *exits, *jumps, *traps, *targets})
+    grid = read_map(layout, {".", "#", "S", *exits, *jumps, *traps, *targets})
     cells, symbols = np.argwhere(grid != "#"), grid[grid != "#"]
     states = np.arange(len(cells))
     numbers = np.full(np.add(grid.shape, 2), -1)
@@ -97,7 +97,7 @@ def grid_world(
     return model.replace(terminal_value=_overlay(np.zeros(len(states)), values, 1))
 
 
-def _read(layout: str | Sequence[str], known: set[str]) -> np.ndarray:
+def read_map(layout: str | Sequence[str], known: set[str]) -> np.ndarray:
     lines = layout.splitlines() if isinstance(layout, str) else layout
     rows = [row for line in lines if (row := "".join(line.split()))]
     if not "".join(rows).strip("#"):

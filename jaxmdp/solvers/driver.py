@@ -10,12 +10,14 @@ from jaxtyping import Bool, Float, Int
 
 from jaxmdp import bellman
 from jaxmdp.model import MDP
+from jaxmdp.model.closing import closed
 from jaxmdp.model.policy import chosen
 from jaxmdp.parallel import map_members
 from jaxmdp.parallel.loops import one_kernel
 from jaxmdp.parallel.reductions import first_within, largest
 from jaxmdp.solvers.certificate import widest_tie
 from jaxmdp.solvers.method import Method, State, bare, first_state, maximising, next_state, refreshed
+from jaxmdp.solvers.options import opened
 from jaxmdp.solvers.request import Request
 from jaxmdp.solvers.solution import RUNNING, Solution, Status, first_that_holds
 
@@ -55,7 +57,8 @@ def _run(model: MDP, request: Request) -> Solution:
 
 def certify(mdp: MDP, state: State) -> Solution:
     """The solution that a method has reached. Its status is `MAX_ITERATIONS` until it has converged."""
-    return map_members(_certify, bare(mdp), state)
+    solution = map_members(_certify, bare(closed(mdp)), state)
+    return opened(solution) if mdp.has_options else solution
 
 
 def _certify(model: MDP, state: State) -> Solution:

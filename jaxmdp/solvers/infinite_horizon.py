@@ -12,11 +12,13 @@ from jaxtyping import Bool
 
 from jaxmdp import precision
 from jaxmdp.model import MDP
+from jaxmdp.model.closing import has_options, with_last_state
 from jaxmdp.model.policy import PolicyArray, checked_policy, follow, whole_chain
 from jaxmdp.parallel import if_any, map_members, vectorize_members, whole_batch
 from jaxmdp.solvers import driver
 from jaxmdp.solvers.derivatives import differentiable, value_tangent
 from jaxmdp.solvers.method import Method, bare
+from jaxmdp.solvers.options import through_closed
 from jaxmdp.solvers.policy_iteration import PolicyIteration
 from jaxmdp.solvers.request import METHODS, Request, checked_request, with_trace
 from jaxmdp.solvers.solution import Solution, Status, delivered
@@ -58,6 +60,9 @@ def solve(
     >>> solve(MDP.from_dense([[[1.0]]], [1.0], 0.75)).value
     array([4.])
     """
+    if has_options(mdp):
+        given = {"method": method, "tol": tol, "max_iterations": max_iterations, "trace": trace}
+        return through_closed(solve, mdp, throw, initial_value=initial_value, **given)
     request = checked_request(mdp, method, tol, max_iterations, initial_value)
     solution = with_trace(
         lambda request: differentiable(_solve, _tangent, bare(mdp), request), request, trace
@@ -81,6 +86,12 @@ def evaluate(
     `policy` is integer actions [..., s] or probabilities [..., s, a], and is returned in the solution.
     `method` may also be "exact", a linear solve, or "iterative", plain sweeps. The rest is as in `solve`.
     """
+    if has_options(mdp):
+        policy, rank, valid = checked_policy(mdp, policy)
+        mdp = dataclasses.replace(mdp, audit=dataclasses.replace(mdp.audit, valid=mdp.audit.valid & valid))
+        given = {"method": method, "tol": tol, "max_iterations": max_iterations, "trace": trace}
+        given |= {"policy": with_last_state(policy, -rank), "initial_value": initial_value}
+        return through_closed(evaluate, mdp, throw, **given)
     request = checked_request(mdp, method, tol, max_iterations, initial_value, _EVALUATIONS)
     policy, _, valid = checked_policy(mdp, policy)
 

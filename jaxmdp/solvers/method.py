@@ -12,11 +12,13 @@ from jaxtyping import Bool, Float, Int
 from jaxmdp import bellman
 from jaxmdp.model import MDP
 from jaxmdp.model.checks import Checks, as_array, with_shape
+from jaxmdp.model.closing import closed
 from jaxmdp.parallel import map_members
 from jaxmdp.parallel.reductions import first_within, largest
 from jaxmdp.pytrees import leaf, pytree
 from jaxmdp.solvers import certificate
 from jaxmdp.solvers.certificate import Proof, Scalar, Scales
+from jaxmdp.solvers.options import closed_value
 
 
 @pytree
@@ -85,14 +87,15 @@ class Method:
     """
 
     def init(self, mdp: MDP, initial_value: Any = None, *, tol: Any = None) -> State:
-        """The state before the first step."""
+        """The state before the first step. For a model with options, its arrays have one more state."""
+        mdp, initial_value = closed(mdp), closed_value(mdp, initial_value)
         return map_members(
             _init, self, bare(mdp), *checked_start(mdp, initial_value, tol), ranks=(0, 0, 1, 0)
         )
 
     def step(self, state: State, mdp: MDP) -> State:
         """The state after one more step. `jm.solvers.certify` turns it into a solution."""
-        return map_members(_step, self, bare(mdp), state)
+        return map_members(_step, self, bare(closed(mdp)), state)
 
     def improve(self, mdp: MDP, state: State) -> Float[Array, " s"]:
         """The next value."""
@@ -148,9 +151,12 @@ def damped(mdp: MDP, state: State, value: Float[Array, " s"]) -> Float[Array, " 
 
 
 def bare(mdp: MDP) -> MDP:
-    """The model without its labels, which would cost a compilation each."""
+    """The model without its labels, which would cost a compilation each. One with options is refused."""
     if not isinstance(mdp, MDP):
         raise TypeError(f"expected an MDP, such as one from MDP.from_dense, not {type(mdp).__name__}")
+    mdp.require_single_steps(
+        "a horizon, an average or soft reward, occupancies or a chain", "use the model without them"
+    )
     if mdp.state_labels is None and mdp.action_labels is None:
         return mdp
     return dataclasses.replace(mdp, state_labels=None, action_labels=None)

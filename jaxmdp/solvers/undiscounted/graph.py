@@ -68,7 +68,7 @@ class Graph:
         everyone = np.arange(self.size)
         while pairs.any():
             _, labels = scipy.sparse.csgraph.connected_components(
-                self._between_states(pairs), connection="strong"
+                self.between_states(pairs), connection="strong"
             )
             leaking = pairs & self.can_move(lambda at, to, labels=labels: labels[at] != labels[to])  # type: ignore[misc]
             if self.actions == 1:
@@ -81,7 +81,7 @@ class Graph:
 
     def joined(self, pairs: Pairs) -> Int[np.ndarray, " n"]:
         """For each state, one state of the set that `pairs` link it to, in either direction."""
-        _, labels = scipy.sparse.csgraph.connected_components(self._between_states(pairs), directed=False)
+        _, labels = scipy.sparse.csgraph.connected_components(self.between_states(pairs), directed=False)
         return _one_of_each(labels)
 
     def steps_to(self, start: Float[np.ndarray, " n"] | States, pairs: Pairs) -> Float[np.ndarray, " n"]:
@@ -90,7 +90,7 @@ class Graph:
         Given numbers, it is the least sum of the moves and the number at which they stop.
         """
         start = np.where(start, 0, np.inf) if start.dtype == bool else start
-        backwards, ends = self._between_states(pairs).T.tocsr(), np.flatnonzero(start < np.inf)
+        backwards, ends = self.between_states(pairs).T.tocsr(), np.flatnonzero(start < np.inf)
         # The search starts from one more state, with a move to each end.
         rows = np.append(backwards.indptr, backwards.nnz + len(ends))
         lengths, columns = (
@@ -120,11 +120,11 @@ class Graph:
         if not start.any():
             return closed, start
         steps = scipy.sparse.csgraph.dijkstra(
-            self._between_states(taken), indices=np.flatnonzero(start), min_only=True
+            self.between_states(taken), indices=np.flatnonzero(start), min_only=True
         )
         return closed, closed & np.isfinite(steps)
 
-    def _between_states(self, pairs: Pairs) -> scipy.sparse.csr_matrix:
+    def between_states(self, pairs: Pairs) -> scipy.sparse.csr_matrix:
         used = pairs.ravel()[self._pair]
         rows = np.append(
             0, np.cumsum((pairs.ravel() * np.diff(self.moves.indptr)).reshape(pairs.shape).sum(-1))
