@@ -63,8 +63,8 @@ def _search(depth: int, max_states: int, task: Task) -> Plan:
         # The last layer is expanded too, since only that shows which of its states end.
         if not known.expand(layer):
             raise ModelError(
-                f"more than {known.expanded:,} states lie within {len(layers) - 1} steps of the start, which is "
-                "past max_states or the memory; search less deep, or use real_time_dp"
+                f"more than {known.expanded:,} states lie within {len(layers) - 1} steps of the start, "
+                "which is past max_states or the memory; search less deep, or use real_time_dp"
             )
         if len(layers) > depth:
             break

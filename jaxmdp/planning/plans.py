@@ -83,7 +83,7 @@ class Table:
 
 @pytree
 class Searched(Memoryless):
-    """A rule's policy: the action found for each state that was visited, and elsewhere a one-step lookahead."""
+    """A rule's policy: the action found for each visited state, and elsewhere a one-step lookahead."""
 
     interface: Interface
     table: Table

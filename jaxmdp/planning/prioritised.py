@@ -28,7 +28,7 @@ from jaxmdp.solvers.options import through_closed
 from jaxmdp.solvers.request import Request, checked_request
 from jaxmdp.solvers.solution import Solution, delivered
 
-# With no `max_backups`, `solve` takes over after this many for each state, as it must if values are unbounded.
+# With no `max_backups`, `solve` takes over after this many for each state, as unbounded values need.
 _PATIENCE = 200
 
 _MOST_BACKUPS = 2**31 - 1

@@ -46,9 +46,9 @@ def real_time_dp(
         model: An MDP of any storage or a batch, a `Rule`, or a `Task`.
         start: For an MDP a state or a distribution, by default its own. For a rule, one state or several.
         discount: By default the MDP's own.
-        heuristic: A value that no policy beats: a number, an array [s], or a JAX function of the state. 0 will
-            do if no step gains. By default it follows from an MDP's rewards. If it does not, as for a rule,
-            every state that can be reached is visited.
+        heuristic: A value that no policy beats: a number, an array [s], or a JAX function of the state. 0
+            will do if no step gains. By default it follows from an MDP's rewards. If it does not, as for a
+            rule, every state that can be reached is visited.
         guarantee: Likewise, a value that the best policy is sure to match. With one, states that the policy
             is very unlikely to reach are left out. By default it follows from a discounted MDP's rewards.
         tol: The absolute bound to reach. By default 1e-6, or the least that rounding allows.

@@ -25,7 +25,7 @@ _SWEEPS = 8
 _PATIENCE = 2000
 
 # A round expands at least this share of the states expanded so far.
-_GROWTH = 1 / 16
+_GROWTH = 1 / 32
 
 
 class Search:
@@ -65,8 +65,9 @@ class Search:
             low = -np.inf if low is None else low
             if low > high + self.tol + 1e-6 * abs(high):
                 raise ModelError(
-                    f"a policy earns {known.sign * low:.10g}, which beats the bound of {known.sign * high:.10g} "
-                    "from the heuristic; so the heuristic is not optimistic, or the guarantee is not met"
+                    f"a policy earns {known.sign * low:.10g}, which beats the bound of "
+                    f"{known.sign * high:.10g} from the heuristic; so that is not optimistic, or the "
+                    "guarantee is not met"
                 )
             if not has_room or high - low <= 2 * self.tol or enough < self.tol * 1e-9:
                 return min(low, high), max(low, high), Status.PRECISION if has_room else Status.MAX_ITERATIONS
@@ -108,7 +109,7 @@ class Search:
         return _PATIENCE + 8 * (self.depth + self.rounds)
 
     def _exits(self, now: Snapshot, chain: Any, exits: Numbers, enough: float) -> Numbers:
-        """Those of `exits` at which enough is at stake: the chance of arriving times the gap in the bounds."""
+        """The `exits` at which enough is at stake: the chance of arriving times the gap in the bounds."""
         known = self.known
         gaps = now.upper[exits] - known.values["guarantee"][exits]
         if not len(exits) or not np.isfinite(gaps).all():
