@@ -70,9 +70,8 @@ class Envelope:
         each = self.actions * (
             _BYTES_FOR_A_PAIR + self.reader.terms * (_BYTES_FOR_A_MOVE + _BYTES_FOR_A_STATE)
         )
-        return max(
-            min(self._most - self.expanded, (self._room - used - self.met * _BYTES_FOR_A_STATE) // each), 0
-        )
+        fitting = (self._room - used - self.met * _BYTES_FOR_A_STATE) // each
+        return max(min(self._most - self.expanded, fitting), int(not self.expanded))
 
     def expand(self, slots: Numbers) -> bool:
         """Fetch the actions of those of some distinct `slots` that lack them. False if not all had room."""
@@ -146,19 +145,34 @@ def each_member(search: Callable[[Task], T], task: Task, name: str) -> T:
     require_start(task)
     ranks = [0, len(np.shape(task.start)), 0, 0, 0]
     ranks = [x for part, rank in zip(task, ranks, strict=True) for x in pytrees.member_ranks(part, rank)]
-    leaves, structure = jax.tree.flatten(precision.on_host(task))
+    leaves, structure = jax.tree.flatten(jax.tree.map(_on_host, task))
     batch = np.broadcast_shapes(*map(pytrees.leading_shape, leaves, ranks))
-    whole = [np.broadcast_to(x, batch + x.shape[x.ndim - n :]) for x, n in zip(leaves, ranks, strict=True)]
+
     if isinstance(task.model, MDP) and not np.all(np.asarray(task.model.audit.valid)):
         raise ModelError("the model is not valid; build it outside jit to see the cause")
-    found = [search(jax.tree.unflatten(structure, [x[(*i, ...)] for x in whole])) for i in np.ndindex(batch)]
+    if not batch:
+        return jax.tree.map(_on_host, search(jax.tree.unflatten(structure, leaves)))
+
+    def member(index: tuple[int, ...], array: Any, rank: int) -> Any:
+        if array.ndim == rank:
+            return array
+        return np.broadcast_to(array, batch + array.shape[array.ndim - rank :])[(*index, ...)]
+
+    members = ([member(i, x, n) for x, n in zip(leaves, ranks, strict=True)] for i in np.ndindex(batch))
+    found = [search(jax.tree.unflatten(structure, own)) for own in members]
     return jax.tree.map(lambda *parts: _stacked(parts, batch), *found)
 
 
-def _stacked(parts: Any, batch: tuple[int, ...]) -> np.ndarray:
+def _on_host(array: Any) -> Any:
+    return array if precision.is_key(array) else np.asarray(array)
+
+
+def _stacked(parts: Any, batch: tuple[int, ...]) -> Any:
     """Tables of different lengths repeat their last row."""
+    if precision.is_key(parts[0]):
+        return parts[0]
     parts = [np.asarray(x) for x in parts]
-    if parts[0].ndim and len(parts) > 1:
+    if parts[0].ndim:
         rows = np.arange(max(map(len, parts)))
         parts = [x[np.minimum(rows, len(x) - 1)] for x in parts]
     return np.stack(parts).reshape(batch + parts[0].shape)

@@ -14,8 +14,9 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from jaxmdp import precision, randomness
 from jaxmdp.distributions import Mask, pick
 from jaxmdp.model import MDP
+from jaxmdp.model.checks import Checks
 from jaxmdp.model.policy import checked_table
-from jaxmdp.planning.options import Option, listed, require_mdp, tables_of
+from jaxmdp.planning.options import FAULTY, Option, listed, require_mdp, tables_of
 from jaxmdp.policies import Interface, Policy
 from jaxmdp.pytrees import leaf, pytree
 from jaxmdp.solvers.solution import Certified
@@ -46,7 +47,9 @@ class OptionPolicy(Policy):
         running = (memory >= 0) & (noise[0] < goes_on[memory, observation])
         choice = jnp.where(running, actions + memory, pick(choices[observation], noise[1]))
         option = jnp.maximum(choice - actions, -1)
-        return jnp.where(option < 0, choice, pick(weights[option, observation], noise[2])), option
+        own = weights[option, observation]
+        # Where the option has no valid action, one that does not exist makes the return NaN.
+        return jnp.where(option < 0, choice, jnp.where(own.any(), pick(own, noise[2]), -1)), option
 
 
 def option_policy(mdp: MDP, options: Option | Iterable[Option], policy: Any) -> OptionPolicy:
@@ -60,6 +63,8 @@ def option_policy(mdp: MDP, options: Option | Iterable[Option], policy: Any) -> 
     # With no options, one that cannot start keeps the arrays from being empty.
     given = listed(options)
     tables = [tables_of(mdp, option, i) for i, option in enumerate(given or [Option(False, 0, 1.0)])]
+    for number, own in enumerate(tables):
+        Checks(mdp.state_labels).require(~(own.starts & own.faulty), ("state",), FAULTY.format(number))
     xp = precision.namespace(tables, mdp.mask)
     starts, weights, goes_on = (
         xp.stack(xp.broadcast_arrays(*(own[part] for own in tables)), axis)
@@ -72,6 +77,7 @@ def option_policy(mdp: MDP, options: Option | Iterable[Option], policy: Any) -> 
     choices, rank, _ = checked_table(
         policy, allowed, mdp.terminal, mdp.dtype, rows[:-1], (mdp.state_labels, None)
     )
+    weights = xp.where(precision.on_host(mdp.terminal)[..., None, :, None], 1, weights)
     if rank == 1:
         choices = choices[..., None] == np.arange(allowed.shape[-1], dtype=np.int32)
     interface = Interface(Discrete(mdp.num_states), Discrete(mdp.num_actions))

@@ -27,7 +27,7 @@ def with_options(mdp: MDP, options: Option | Iterable[Option]) -> MDP:
     what needs single steps refuses it. Under a transformation the result is dense.
 
     >>> from jaxmdp import problems
-    >>> west = Option(initiation=True, policy=0, termination=0.0)
+    >>> west = Option(initiation=True, policy=1, termination=0.0)
     >>> with_options(problems.corridor(discount=0.5), [west]).reward[1:4, -1].tolist()
     [10.0, 5.0, 2.5]
     """

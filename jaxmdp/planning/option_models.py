@@ -25,7 +25,7 @@ from jaxmdp.model.checks import Checks, require_dense_memory, require_memory
 from jaxmdp.model.dense import product
 from jaxmdp.model.layouts import Entries
 from jaxmdp.parallel import vectorize_members
-from jaxmdp.planning.options import Tables
+from jaxmdp.planning.options import FAULTY, Tables
 from jaxmdp.pytrees import AnyArray
 from jaxmdp.solvers.undiscounted.graph import Graph
 
@@ -85,8 +85,7 @@ def _sparse_model(mdp: MDP, moves: Any, own: Tables, batch: tuple[int, ...], num
     step = scipy.sparse.csr_array(choice, (count, weights.size)) @ moves
     running = step @ diagonal(goes_on)
     active = _reached(running, starts)
-    cause = f"options[{number}] can be here, but its policy takes a forbidden action or does not sum to 1"
-    checks.require(~(active & faulty).reshape(shape), ("state",), cause)
+    checks.require(~(active & faulty).reshape(shape), ("state",), FAULTY.format(number))
 
     ending = (diagonal(active * 1.0) @ step @ diagonal(1 - goes_on)).tocoo()
     ending = scipy.sparse.csr_array((ending.data, (ending.row, ending.col % shape[-1])), (count, shape[-1]))

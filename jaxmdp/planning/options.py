@@ -15,6 +15,8 @@ from jaxmdp.policies import Memoryless
 from jaxmdp.pytrees import AnyArray, pytree, static
 from jaxmdp.solvers.solution import Certified
 
+FAULTY = "options[{}] can be here, but its policy takes a forbidden action or does not sum to 1"
+
 
 @pytree
 class Option:

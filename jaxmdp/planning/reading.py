@@ -14,6 +14,7 @@ from jaxmdp.model.chunks import states_in_chunk
 from jaxmdp.model.function import Function
 from jaxmdp.model.grid import Grid
 from jaxmdp.model.implicit import with_rows
+from jaxmdp.model.mdp import without_transitions
 from jaxmdp.model.rule import Prospect
 from jaxmdp.planning.tasks import Estimate
 
@@ -70,7 +71,7 @@ class ModelReader:
 
     def __init__(self, mdp: MDP) -> None:
         self.mdp, self.actions, self.terms = (
-            precision.on_host(mdp),
+            precision.on_host(without_transitions(mdp)),
             mdp.num_actions,
             int(mdp.audit.row_length) + 4,
         )

@@ -32,13 +32,15 @@ class _Tree(NamedTuple):
 
     Attributes:
         keys: The depth of each node, or 0 for an empty slot, and then the bits of its state.
-        tallies: For each action, its visits and the sums of its returns and of their squares. Returns are
-            counted from the node's `origin`, its first, so that float32 keeps their differences.
+        origin: The node's first return. The others are counted from it, so float32 keeps their differences.
+        reach: How far its returns have gone above that, and below.
+        tallies: For each action, its visits and the sum of its returns.
     """
 
     keys: UInt32[Array, "slots parts"]
     origin: Float[Array, " slots"]
-    tallies: Float[Array, "slots a 3"]
+    reach: Float[Array, "slots 2"]
+    tallies: Float[Array, "slots a 2"]
 
 
 class _Descent(NamedTuple):
@@ -66,7 +68,10 @@ class TreeSearch(Online):
     ) -> tuple[Array, Float[Array, " a"]]:
         slots, parts = 2 * self.simulations + _WINDOW + 1, len(_key(jnp.int32(0), state))
         tree = _Tree(
-            jnp.zeros((slots, parts), jnp.uint32), jnp.zeros(slots), jnp.zeros((slots, len(allowed), 3))
+            jnp.zeros((slots, parts), jnp.uint32),
+            jnp.zeros(slots),
+            jnp.zeros((slots, 2)),
+            jnp.zeros((slots, len(allowed), 2)),
         )
         tree = lax.fori_loop(
             jnp.int32(0),
@@ -74,14 +79,13 @@ class TreeSearch(Online):
             lambda count, tree: self._simulate(tree, randomness.Stream(seed, count + 1), state, allowed),
             tree,
         )
-        visits, total, squares = tree.tallies[0].T
+        visits, total = tree.tallies[0].T
         means = jnp.where(visits > 0, total / jnp.maximum(visits, 1), -jnp.inf)
         # The most visited action, then the best; if no return differed there is nothing to go on.
         best = jnp.argmax(jnp.where(visits == visits.max(), means, -jnp.inf)).astype(jnp.int32)
         usual = self.habit(state, allowed, randomness.Stream(seed, 0).bits())
-        return jnp.where(squares.sum() > 0, best, usual), jnp.where(
-            visits > 0, means + tree.origin[0], jnp.nan
-        )
+        action = jnp.where(tree.reach[0].sum() > 0, best, usual)
+        return action, jnp.where(visits > 0, means + tree.origin[0], jnp.nan)
 
     def _simulate(self, tree: _Tree, stream: randomness.Stream, root: Array, at_root: Array) -> _Tree:
         """Descend to a state outside the tree, add it, and credit the path with a return from there."""
@@ -92,7 +96,7 @@ class TreeSearch(Online):
         def descend(path: _Descent) -> _Descent:
             allowed = jnp.where(path.length == 0, at_root, self.allowed(path.state))
             usual = self.habit(path.state, allowed, bits[path.length, 2])
-            action = self._select(tree.tallies[path.slot], allowed, usual, bits[path.length, 2])
+            action = self._select(tree, path.slot, allowed, usual, bits[path.length, 2])
             state, reward, over = self.advance(path.state, action, bits[path.length, :2])
             slot, inside = _find(tree.keys, _key(path.length + 1, state))
             pairs = path.pairs.at[path.length].set(jnp.stack([path.slot, action]))
@@ -112,21 +116,19 @@ class TreeSearch(Online):
         nodes, actions = path.pairs.T
         fresh = tree.tallies[..., 0].at[nodes].get(mode="clip").sum(1) == 0
         origins = jnp.where(fresh, returns, tree.origin.at[nodes].get(mode="clip"))
-        added = jnp.stack([jnp.ones(height), returns - origins, (returns - origins) ** 2], 1)
+        gains = returns - origins
         new = jnp.where(path.over | path.inside | (path.slot < 0), slots, path.slot)
         return _Tree(
             tree.keys.at[new].set(_key(path.length, path.state), mode="drop"),
             tree.origin.at[nodes].set(origins, mode="drop"),
-            tree.tallies.at[nodes, actions].add(added, mode="drop"),
+            tree.reach.at[nodes].max(jnp.stack([gains, -gains], 1), mode="drop"),
+            tree.tallies.at[nodes, actions].add(jnp.stack([jnp.ones(height), gains], 1), mode="drop"),
         )
 
-    def _select(
-        self, tallies: Float[Array, "a 3"], allowed: Array, usual: Array, word: Array
-    ) -> Int[Array, ""]:
+    def _select(self, tree: _Tree, slot: Array, allowed: Array, usual: Array, word: Array) -> Int[Array, ""]:
         """An action not yet tried, the base policy's first; or else the one with the highest bound."""
-        (visits, total, _), (count, whole, squares) = tallies.T, tallies.sum(0)
-        count, seen = jnp.maximum(count, 1), jnp.maximum(visits, 1)
-        spread = jnp.sqrt(jnp.maximum(squares / count - (whole / count) ** 2, 0))
+        (visits, total), spread = tree.tallies[slot].T, tree.reach[slot].sum()
+        count, seen = jnp.maximum(visits.sum(), 1), jnp.maximum(visits, 1)
         bounds = total / seen + self.exploration * spread * jnp.sqrt(jnp.log(count) / seen)
         bounds = jnp.where(spread > 0, bounds, -visits)
         untried, numbers = allowed & (visits == 0), jnp.arange(len(allowed), dtype=jnp.uint32)
@@ -152,8 +154,8 @@ def tree_search(
 
     Args:
         simulations: How many times the tree is descended. Each adds at most one node.
-        exploration: The weight of sqrt(log(visits to the node) / visits to the action), in standard
-            deviations of the node's returns. So it does not depend on the scale of the rewards.
+        exploration: The weight of sqrt(log(visits to the node) / visits to the action), in units of the
+            range of the node's returns. So it does not depend on the scale of the rewards.
         height: The most steps within the tree.
         depth: The most steps for which `base` is followed beyond it. With 0, `final_value` is used at once.
 
@@ -168,7 +170,7 @@ def tree_search(
     cause = "exploration is {}, but it must be finite, and 0 or more"
     Checks().require((weight >= 0) & (weight < np.inf), (), cause, weight)
     height = min(height, simulations)
-    size = 2 * simulations * (3 * fields["env"].action_space.n + 8) + height**2
+    size = 2 * simulations * (2 * fields["env"].action_space.n + 8) + height**2
     require_memory((size,), 16, "Ask for fewer simulations.", "a tree's numbers")
     return TreeSearch(
         **fields, exploration=jnp.asarray(weight, float), simulations=simulations, height=height

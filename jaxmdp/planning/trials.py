@@ -36,7 +36,7 @@ class Search:
         self.policy: Numbers = np.zeros(0, np.int64)
         self.rounds = self.depth = 0
         # Free cycles and dead ends keep sweeps from settling, and `solve` knows how to treat them.
-        self.exactly = False
+        self.exactly = self.unproved = False
 
     def run(self) -> tuple[float, float, Status]:
         """Bounds on the value of the start, and the status if they are too far apart."""
@@ -57,6 +57,8 @@ class Search:
                 has_room = self._trials(now, regret, exits)
                 continue
             if not np.isfinite(top := known.weights @ now.upper[known.first]):
+                if self.unproved:
+                    return -np.inf, np.inf, Status.PRECISION
                 return top, top, Status.NO_LIMIT if np.isnan(top) else Status.UNBOUNDED
             high, low = self._at_start(now.upper, 1), self._proved(now, reached, enough)
             if low is None and has_room:
@@ -89,8 +91,10 @@ class Search:
             if self.exactly:
                 found, settled = now.solved(now.upper), True
                 value, bound = np.asarray(found.value, float)[now.slots], float(found.error_bound)
-                live = ~known.ends[now.slots]
-                now.upper[now.slots[live]] = np.where(np.isfinite(value), value + bound, value)[live]
+                self.unproved = not np.isfinite(bound) and np.isfinite(value).all()
+                now.upper[now.slots] = np.where(
+                    np.isfinite(value), np.fmin(value + bound, now.upper[now.slots]), value
+                )
                 self.policy = np.asarray(found.policy, np.int64)[now.slots]
                 regret = now.greedy(self.policy)[1]
             else:

@@ -5,7 +5,7 @@ import pytest
 
 import jaxmdp as jm
 from jaxmdp.planning import rollout, simulator, tree_search
-from tests.planning.cases import model, sweeps
+from tests.planning.cases import model
 
 KEY = jax.random.key(0)
 PLANNERS = [rollout, tree_search]
@@ -17,8 +17,9 @@ def test_it_beats_its_base_by_exact_evaluation(planner):
         mdp = model(seed)
         base = mdp.mask / mdp.mask.sum(1, keepdims=True)
         table = np.asarray(planner(mdp, base=base).table(KEY, 4))
-        before, after = (mdp.initial @ jm.evaluate(mdp, x).value for x in (base, table))
-        assert after - before > 0.7 * (sweeps(mdp)[0] - before) > 0
+        improved = np.eye(3)[jm.bellman.greedy(mdp, jm.evaluate(mdp, base).value)]
+        before, after, exact = (jm.evaluate(mdp, x).value.mean() for x in (base, table, improved))
+        assert after - before > 0.7 * (exact - before) > 0
 
 
 @pytest.mark.slow

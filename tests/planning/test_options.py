@@ -156,7 +156,7 @@ def test_what_needs_single_steps_refuses(call, tmp_path):
         (Option(np.ones(3, bool), 0, 1), "initiation has shape"),
         (Option(True, np.zeros(5), 1), "policy is float64 of shape"),
         (Option(True, 7, 1), "state 'b': options.0. can be here"),
-        (Option(True, np.array([0, 1, 0, 0, 0]), 0), "state 'b': options.0. never ends"),
+        (Option(True, np.array([0, 0, 1, 0, 0]), 0), "state 'b': options.0. never ends"),
     ],
 )
 def test_a_bad_option_is_named(option, message):
@@ -165,13 +165,13 @@ def test_a_bad_option_is_named(option, message):
 
 
 def test_a_policy_is_read_only_where_the_option_can_be():
-    option = Option(np.arange(5) == 2, np.array([-1, 0, 0, -1, -1]), 0)
+    option = Option(np.arange(5) == 2, np.array([-1, 1, 1, -1, -1]), 0)
     assert with_options(jm.problems.corridor(), option).reward[2, -1] == 10
 
 
 def test_a_large_sparse_model_stays_sparse():
     mdp = jm.problems.corridor(states=50_000, discount=0.999)
-    extended = with_options(mdp, [Option(True, 0, np.arange(50_000) % 1000 == 0), Option(True, 1, 1.0)])
+    extended = with_options(mdp, [Option(True, 1, np.arange(50_000) % 1000 == 0), Option(True, 1, 1.0)])
     assert extended.nbytes < 5 * mdp.nbytes
     assert extended.reward[500, 2] == pytest.approx(10 * 0.999**499)
 

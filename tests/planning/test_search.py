@@ -40,7 +40,7 @@ def test_forward_search_is_backward_induction(sense):
 
 def test_each_storage_batches_and_a_spread_start():
     mdp, start = model(1), np.arange(STATES) / 66
-    P, options = mdp.to_dense(), {"mask": mdp.mask, "terminal": mdp.terminal}
+    P, options = mdp.to_dense().copy(), {"mask": mdp.mask, "terminal": mdp.terminal}
     P[0, 0], P[1:, 1:] = 1 / STATES, np.eye(STATES)[3]
     ragged = jm.MDP.from_sparse(scipy.sparse.csr_array(P.reshape(-1, STATES)), mdp.reward, 0.9, **options)
     assert ragged.transitions.overflow is not None
@@ -67,7 +67,7 @@ def test_the_racetrack_needs_a_fraction_of_its_states():
 
 
 def test_a_short_track_by_hand():
-    # Speeds 1, 2 and then 3 cover the six cells. On the second map the car must first get moving.
+    # Speeds 1, 2 and 3 cover six cells; a slip at rest wastes a move; and a wall is driven round.
     assert real_time_dp(jm.problems.race(layout="S.....G", slip=0)).value == pytest.approx(3)
     assert real_time_dp(jm.problems.race(layout="SG", slip=0.2)).value == pytest.approx(1.25)
     assert real_time_dp(jm.problems.race(layout="S..#G\n....G", slip=0)).value == pytest.approx(3)
@@ -109,7 +109,7 @@ def test_free_cycles_dead_ends_and_no_heuristic():
     for heuristic in (None, 20.0):
         plan = real_time_dp(corridor, start="d", heuristic=heuristic)
         assert plan.value == pytest.approx(10)
-        assert plan.policy.actions[1:4].tolist() == [0, 0, 0]
+        assert plan.policy.actions[1:4].tolist() == [1, 1, 1]
     rows = [("a", "risk", "trap", 0.1, 1), ("a", "risk", "goal", 0.9, 1), ("a", "walk", "goal", 1, 1e6)]
     trap = jm.MDP.from_table([*rows, ("trap", "walk", "trap", 1, 1)], 1.0, sense="min")
     assert real_time_dp(trap, start="a").value == pytest.approx(1e6)

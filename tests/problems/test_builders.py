@@ -10,8 +10,12 @@ import jaxmdp as jm
 from jaxmdp import problems
 from jaxmdp.experiment.arguments import checked, parameters_of
 
-NAMES = sorted(set(problems.__all__) - {"garnet", "grid_world"})
-SMALL = {"jacks_car_rental": {"max_cars": 2, "max_move": 1}, "gambler": {"goal": 6}}
+NAMES = sorted(set(problems.__all__) - {"garnet", "grid_world", "drone", "race"})
+SMALL = {
+    "jacks_car_rental": {"max_cars": 2, "max_move": 1},
+    "gambler": {"goal": 6},
+    "racetrack": {"layout": "S..#G\n....G"},
+}
 # Their states are points of a grid, which can be too many to label.
 ON_GRIDS = {
     "de_moor": {"max_order": 2, "max_demand": 9},
