@@ -84,6 +84,7 @@ def save(path: str | os.PathLike[str], model: MDP | POMDP) -> None:
         write = _format(path).write
         if mdp is not model and write not in (npz.write, cassandra_writer.write):
             raise ModelError(f"a {path.suffix} file cannot hold a POMDP; save it as .pomdp or .npz")
+        mdp.require_single_steps("a file of it", "save the original")
         if precision.is_traced(model):
             raise ModelError("a model can only be saved outside jit, vmap and grad")
         if isinstance(model, MDP):
