@@ -140,10 +140,17 @@ def _as_allowed(array: Any) -> jax.Array:
     return array.astype(np.float32) if array.dtype == np.float64 != allowed(np.float64) else array
 
 
+def _new_view(array: Any) -> Any:
+    """JAX remembers by identity the float32 copy of an array that a user's `jit` has closed over."""
+    return array.view() if isinstance(array, np.ndarray) else array
+
+
 def call(function: Callable[..., T], *arguments: Any, upload: bool = True) -> T:
     """Call a JAX function at the precision of its arguments. Without `upload`, it places them itself."""
     if not is_eager():
         return function(*jax.tree.map(_as_allowed, arguments))
+    if on_cpu():
+        arguments = jax.tree.map(_new_view, arguments)
     with jax.enable_x64(True):
         result = function(*(arguments if on_cpu() or not upload else jax.tree.map(_upload_once, arguments)))
     leaves, structure = jax.tree.flatten(result)
