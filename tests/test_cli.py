@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import jaxmdp as jm
 from jaxmdp.cli import app
-from jaxmdp.experiment import open_run, read_config
+from jaxmdp.experiment import open_run, read_config, schema
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 DEMO = CONFIGS / "garnet_batch.yaml"
@@ -35,11 +35,15 @@ def tiny(config):
     return overrides
 
 
+def quick(config):
+    return ["episodes=2", "max_steps=20", "seeds=1"] if schema.plans(config) else []
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(CONFIGS.rglob("*.yaml")), ids=lambda x: str(x.relative_to(CONFIGS)))
 def test_every_config_runs(path):
     config = read_config(path)
-    result = run(path, *(tiny(config) if "steps" in config else ()), "--out", "out")
+    result = run(path, *(tiny(config) if "steps" in config else quick(config)), "--out", "out")
     if 'pip install ".[' in result.output:
         pytest.skip(result.output)
     assert result.exit_code == 0, result.output
@@ -47,6 +51,8 @@ def test_every_config_runs(path):
     assert done.policy(0) is not None
     if done.trains:
         assert not done.summary["failed"]
+    elif done.plans:
+        assert done.metrics["return"].notna().all()
     else:
         assert re.search(r"Solved +([\d,]+) of \1 ", result.output)
         assert float(re.search(r"at most (\S+)", result.output)[1]) <= 1e-6

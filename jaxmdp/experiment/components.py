@@ -14,12 +14,14 @@ from jaxmdp.experiment import registry
 from jaxmdp.experiment.arguments import checked, require_arguments, whole_number
 from jaxmdp.experiment.config import Config, plain
 from jaxmdp.experiment.errors import ConfigError, blamed_on, require_known
+from jaxmdp.experiment.worlds import Problem, environment_of, kind_of
 from jaxmdp.model import MDP
+from jaxmdp.pomdp.model import POMDP
 
 # A size past this can exhaust the memory while it is only being checked.
 _LARGEST_SIZE = 10**7
 _LONGEST_HISTORY = 10**4
-_NOT_SIZES = ("capacity", "limit", "time_limit")
+_NOT_SIZES = ("capacity", "limit", "time_limit", "max_states", "max_backups", "max_vectors")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +40,8 @@ def kind_at(place: str) -> str:
     root, *rest = place.split(".")
     if not rest or root == "wrappers":
         return root.removesuffix("s")
+    if place == "planner.method":
+        return "control_method"
     named = (
         kind for kind in ("features", "optimizer", "network", "method", "expert") if rest[-1].endswith(kind)
     )
@@ -113,7 +117,7 @@ class Builder:
         self._model = env.mdp
         return self.component(section, "learner")
 
-    def problem(self, section: Any, keys: Callable[[dict[str, Any]], Any] | None = None) -> MDP:
+    def problem(self, section: Any, keys: Callable[[dict[str, Any]], Any] | None = None) -> Problem:
         """The model. `keys` gives a batch of random keys, from the other arguments."""
         name, arguments = self.arguments(section, "problem")
         if name == "file":
@@ -125,7 +129,7 @@ class Builder:
         with blamed_on("problem"):
             arguments |= {} if keys is None else {"key": keys(arguments)}
             model = registry.factories("problem")[name](**arguments)
-        if not isinstance(model, MDP):
+        if not isinstance(model, Problem):
             raise ConfigError(f"problem: {name} returned a {type(model).__name__}, not an MDP")
         return model
 
@@ -135,8 +139,10 @@ class Builder:
             env = self.component(config["env"], "env")
         else:
             model = self.problem(config["problem"])
+            if "observe" in config and not isinstance(model, POMDP):
+                raise ConfigError(f"observe is for a POMDP, but this problem is {kind_of(type(model))}")
             with blamed_on("time_limit"):
-                env = envs.from_mdp(model, config.get("time_limit"))
+                env = environment_of(model, config.get("time_limit"), config.get("observe"))
         if not isinstance(wrappers := config.get("wrappers", {}), dict):
             raise ConfigError("wrappers is a mapping from names to arguments, such as {history: {length: 4}}")
         for name, given in wrappers.items():
@@ -149,6 +155,7 @@ class Builder:
     def _value(self, kind: str, parameter: Any, value: Any, place: str) -> Any:
         inner, key = kind_at(place), place.rpartition(".")[2]
         nests = kind == ("solver" if inner == "method" else "learner")
+        nests |= kind == "planner" and inner in ("control_method", "features", "network")
         # A schedule always has arguments, so text in its place is some other setting.
         if nests and isinstance(value, dict if inner == "schedule" else dict | str):
             return self.component(value, place)

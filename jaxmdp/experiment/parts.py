@@ -79,7 +79,9 @@ class Part:
 
 def build_setting(builder: Builder, config: Config) -> Setting:
     """The learner and the environment in the config of one cell."""
-    sections = {key: config[key] for key in ("env", "problem", "time_limit", "wrappers") if key in config}
+    sections = {
+        key: config[key] for key in ("env", "problem", "time_limit", "observe", "wrappers") if key in config
+    }
     env = builder.once(sections, lambda: builder.env(config))
     learner = builder.learner(config["learner"], env)
     if not isinstance(learner, Learner):

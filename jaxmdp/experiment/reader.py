@@ -21,10 +21,11 @@ from jaxmdp.experiment.components import Builder
 from jaxmdp.experiment.config import Config, read_config
 from jaxmdp.experiment.errors import FolderError, require_known
 from jaxmdp.experiment.folder import Folder
-from jaxmdp.model import MDP
+from jaxmdp.experiment.worlds import Problem
 
 if TYPE_CHECKING:
     from jaxmdp.experiment.parts import Setting
+    from jaxmdp.experiment.planning import Call
     from jaxmdp.learners import Learner, State
 
 # A cell's number, or swept values that only it has. It can be left out if there is one cell.
@@ -53,8 +54,13 @@ class Run:
 
     @property
     def trains(self) -> bool:
-        """Whether it has a learner, and not a solver."""
+        """Whether it has a learner, and not a solver or a planner."""
         return schema.trains(self.config)
+
+    @property
+    def plans(self) -> bool:
+        """Whether it has a planner."""
+        return schema.plans(self.config)
 
     @property
     def finished(self) -> bool:
@@ -84,15 +90,17 @@ class Run:
         """The config with the swept values of one cell in their places."""
         return schema.at_cell(self.config, self.cells[self._number(cell)])
 
-    def problem(self, cell: Cell = None) -> MDP | None:
+    def problem(self, cell: Cell = None) -> Problem | None:
         """The model, built again, or None if the config names an environment."""
         config = self.cell_config(cell)
-        if not self.trains:
+        if not (self.trains or self.plans):
             return solving.build_request(self._builder, config).model
         return self._builder.problem(config["problem"]) if "problem" in config else None
 
     def env(self, cell: Cell = None) -> envs.Env:
         """The environment, built again, inside its wrappers."""
+        if self.plans:
+            return self._call(cell).env
         return self._setting(cell).env if self.trains else envs.from_mdp(self.problem(cell))  # type: ignore[arg-type]
 
     def learner(self, cell: Cell = None) -> Learner:
@@ -100,14 +108,18 @@ class Run:
 
     def solution(self, cell: Cell = None) -> Any:
         """What the solver returned. Its batch axes are the seeds, then those of any lists."""
-        if self.trains:
-            raise FolderError(f"{self.path} has a learner, so it has policies and no solution")
+        if self.trains or self.plans:
+            raise FolderError(f"{self.path} has a {self._worker}, so it has policies and no solution")
         arrays = self._folder.read_arrays(solutions.file_of(self._number(cell)))
         with self._folder.errors("read", "solutions", KeyError, TypeError):
             return solving.solution_from(arrays)
 
     def policy(self, cell: Cell = None, seed: int | None = None) -> Any:
-        """The final `Policy` of a learner, or a solver's array."""
+        """The final `Policy` of a learner, or a solver's array. Most planners' are made again."""
+        if self.plans:
+            from jaxmdp.experiment.planning import policy_of
+
+            return policy_of(self._call(cell), self._seed(seed), self._result(cell, seed, "policy."))
         if not self.trains:
             return self._of_seed(self.solution(cell).policy, seed)
         from jaxmdp.experiment.parts import state_shapes
@@ -118,7 +130,7 @@ class Run:
 
     def values(self, cell: Cell = None, seed: int | None = None) -> Float[np.ndarray, "*batch s"] | None:
         """The value of each state, or its gain. None if none is learned, or observations are not discrete."""
-        if not self.trains:
+        if not (self.trains or self.plans):
             solution = self.solution(cell)
             return self._of_seed(solution.gain if hasattr(solution, "gain") else solution.value, seed)
         return next((x[0] for x in self._result(cell, seed, "value").values()), None)
@@ -134,13 +146,13 @@ class Run:
         """The last state of one run, for `learner.value` or `jm.train(state=...)`."""
         from jaxmdp.experiment.parts import state_shapes
 
-        part, row = self._place(cell, seed)
+        template, (part, row) = state_shapes(self._setting(cell)), self._place(cell, seed)
         checkpoints = Checkpoints(self._folder, part)
         kind = "record" if checkpoints.latest("end") is None else "end"
         if (number := checkpoints.latest(kind)) is None:
             raise FolderError(f"{self.path} has no checkpoint of that run")
         arrays = {name: x[row : row + 1] for name, x in checkpoints.load(kind, number).items()}
-        return filled(state_shapes(self._setting(cell)), arrays, "state")
+        return filled(template, arrays, "state")
 
     def _number(self, cell: Cell) -> int:
         if cell is not None and not isinstance(cell, Mapping):
@@ -164,8 +176,17 @@ class Run:
         from jaxmdp.experiment.parts import build_setting
 
         if not self.trains:
-            raise FolderError(f"{self.path} has a solver, not a learner")
+            raise FolderError(f"{self.path} has a {self._worker}, not a learner")
         return build_setting(self._builder, self.cell_config(cell))
+
+    def _call(self, cell: Cell) -> Call:
+        from jaxmdp.experiment.planning import build_call
+
+        return build_call(self._builder, self.cell_config(cell))
+
+    @property
+    def _worker(self) -> str:
+        return "learner" if self.trains else "planner" if self.plans else "solver"
 
     def _of_seed(self, array: np.ndarray, seed: int | None) -> np.ndarray:
         return array if seed is None else array[self.seeds.index(self._seed(seed))]
@@ -181,13 +202,13 @@ class Run:
         found = {}
         for path in self.path.glob("results/*.npz"):
             arrays = self._folder.read_arrays(f"results/{path.name}", "cell", "seed", "steps")
-            if path.stem.isdecimal() and arrays.get("steps") == self.config["steps"]:
+            if path.stem.isdecimal() and arrays.get("steps") == self.config.get("steps"):
                 for row, run in enumerate(zip(arrays["cell"].tolist(), arrays["seed"].tolist(), strict=True)):
                     found[run] = int(path.stem), row
         return found
 
     def _place(self, cell: Cell, seed: int | None) -> tuple[int, int]:
-        if not self.trains:
+        if not (self.trains or self.plans):
             raise FolderError(f"{self.path} has a solver, not a learner")
         if (run := (self._number(cell), self._seed(seed))) not in self._places:
             raise FolderError(f"{self.path} has not finished cell {run[0]}, seed {run[1]}")

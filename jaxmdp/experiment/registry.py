@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from inspect import Parameter
 from typing import Any
 
-from jaxmdp import envs, problems, solvers
+from jaxmdp import envs, pomdp, problems, solvers
 from jaxmdp.envs.registry import REGISTRY as _ENVS
 from jaxmdp.experiment.arguments import parameters_of
 from jaxmdp.experiment.errors import require_known
@@ -27,12 +27,18 @@ KINDS = (
     "optimizer",
     "network",
     "expert",
+    "planner",
+    "control_method",
 )
 
 # The arguments that the runner supplies. A sweep's axis could be mistaken for that of `time_varying`.
-_SUPPLIED = {"solver": ("throw", "progress", "time_varying"), "network": ("parent", "name")}
+_SUPPLIED = {
+    "solver": ("throw", "progress", "time_varying"),
+    "network": ("parent", "name"),
+    "planner": ("throw", "seed", "start", "key"),
+}
 # These are called with a model, an environment or a learning rate first.
-_TAKES_ONE = ("solver", "wrapper", "optimizer")
+_TAKES_ONE = ("solver", "planner", "wrapper", "optimizer")
 
 _ONE_WORD = {"DAgger": "dagger", "SMILe": "smile"}
 
@@ -43,8 +49,9 @@ def register(kind: str, name: str, factory: Callable[..., Any]) -> None:
     """Let a config say `{name: NAME, ...}` for `factory(...)`. Its annotations check the arguments.
 
     Args:
-        kind: One of `KINDS`. A solver is a `Method` subclass, or a function with the model first. A wrapper
-            takes the environment first, and an optimizer the learning rate.
+        kind: One of `KINDS`. A solver is a `Method` subclass, or a function with the model first. A planner
+            takes a model or an environment first, and returns a policy or something with a `.policy`. A
+            wrapper takes the environment first, and an optimizer the learning rate.
     """
     require_known(kind, KINDS, "kind")
     if not callable(factory):
@@ -59,6 +66,7 @@ def register(kind: str, name: str, factory: Callable[..., Any]) -> None:
 
 def factories(kind: str) -> Mapping[str, Callable[..., Any]]:
     if kind == "env":
+        _register_systems()
         return {name: _ENVS[name][0] for name in envs.names()}
     return solvers.METHODS if kind == "method" else _table(kind)
 
@@ -92,11 +100,28 @@ def name_of(component: Any) -> tuple[str, str] | None:
 
 
 @functools.cache
+def _register_systems() -> None:
+    from jaxmdp import control
+
+    for system in (control.LinearSystem, control.PendulumSwingUp, control.CartPoleSwingUp):
+        envs.register(f"{system.__name__}-v0", system)
+
+
+@functools.cache
 def _table(kind: str) -> Factories:
     """Filled on first use, so that a solve imports neither optax nor flax."""
     match kind:
         case "problem":
-            return {name: getattr(problems, name) for name in problems.__all__} | {"file": model_file}
+            found = {name: getattr(problems, name) for name in problems.__all__}
+            return found | {"tiger": pomdp.tiger, "rock_sample": pomdp.rock_sample, "file": model_file}
+        case "planner":
+            from jaxmdp.experiment.planners import PLANNERS
+
+            return dict(PLANNERS)
+        case "control_method":
+            from jaxmdp.control.controlling import METHODS
+
+            return dict(METHODS)
         case "solver":
             criteria = ("average", "finite_horizon", "linear_program", "soft")
             return {**solvers.METHODS, **{name: getattr(solvers, f"solve_{name}") for name in criteria}}
@@ -111,8 +136,8 @@ def _table(kind: str) -> Factories:
 
     match kind:
         case "learner":
-            found = [getattr(package, name) for package in (learners, imitation) for name in package.__all__]
-            return _named(*(x for x in found if isinstance(x, type) and learners.Learner in x.__mro__[1:]))
+            names = [getattr(package, name) for package in (learners, imitation) for name in package.__all__]
+            return _named(*(x for x in names if isinstance(x, type) and learners.Learner in x.__mro__[1:]))
         case "expert":
             return {"optimal": imitation.Optimal, "run": policy_of_run}
         case "schedule":

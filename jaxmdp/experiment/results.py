@@ -23,8 +23,8 @@ from jaxmdp.pytrees import first_member
 SMALL = ("cell", "seed", "steps", "metrics.", "scores.")
 
 # Where an episode is cut if neither the environment nor the config sets a limit.
-_LONGEST_EPISODE = 10_000
-_SCORING_SEED = 2**32 - 1
+LONGEST_EPISODE = 10_000
+SCORING_SEED = 2**32 - 1
 _MOST_TABULATED = 10**6
 
 
@@ -45,11 +45,11 @@ def final_arrays(config: Config, part: Part, state: State) -> Arrays:
     space = env.observation_space
     if learner.estimates and isinstance(space, envs.Discrete) and space.n <= _MOST_TABULATED:
         found["value"] = for_each_run(learner.value(state, np.arange(space.n)))
-    limit = config["max_steps"] or env.max_steps or (_LONGEST_EPISODE if _may_end(env) else None)
+    limit = config["max_steps"] or env.max_steps or (LONGEST_EPISODE if _may_end(env) else None)
     if config["episodes"] and limit:
 
         def score(player: Memoryless) -> np.ndarray:
-            key = jax.random.key(np.uint32(_SCORING_SEED))
+            key = jax.random.key(np.uint32(SCORING_SEED))
             returns = envs.episode_returns(player, env, key, config["episodes"], max_steps=limit)
             return np.where(failed[:, None], np.nan, for_each_run(returns))
 

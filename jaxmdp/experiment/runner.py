@@ -1,4 +1,4 @@
-"""Run a config: check all of it, then solve or train, and write the folder."""
+"""Run a config: check all of it, then solve, plan or train, and write the folder."""
 
 from __future__ import annotations
 
@@ -7,16 +7,17 @@ import functools
 import json
 import os
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 
 from jaxmdp.experiment import schema, solutions, solve_parts
+from jaxmdp.experiment.batching import build_cells
 from jaxmdp.experiment.components import Builder
 from jaxmdp.experiment.config import Config, overridden, read_config
-from jaxmdp.experiment.errors import FolderError
+from jaxmdp.experiment.errors import ConfigError, FolderError
 from jaxmdp.experiment.folder import Folder, default_path
 from jaxmdp.experiment.model_files import ModelFiles
 from jaxmdp.experiment.progress import Board, Progress
@@ -60,7 +61,10 @@ def run(
             Progress(progress, checkpoint_seconds),
         )
         job = _Job(name, given, files, builder, out, memory, bar, checkpoint_seconds)
-        folder = _train(job, tensorboard) if schema.trains(given) else _solve(job)
+        if schema.trains(given):
+            folder = _train(job, tensorboard)
+        else:
+            folder = _plan(job) if schema.plans(given) else _solve(job)
         hosts.wait_for_all()
     return open_run(folder.path)
 
@@ -84,6 +88,16 @@ class _Job(NamedTuple):
             raise FolderError(f"the processes must have the same config, and share the folder {folder.path}")
         return resolved, folder, begun
 
+    def claim_once(self, held: contextlib.ExitStack, resolved: Config, folder: Folder) -> Callable[[], None]:
+        """A call that begins the folder, and holds it for as long as `held`."""
+
+        @functools.cache
+        def claim() -> None:
+            held.enter_context(folder.claimed(resolved, memory=self.memory))
+            self.files.copy_to(folder)
+
+        return claim
+
 
 def _solve(job: _Job) -> Folder:
     pieces = solve_parts.divide(job.builder, job.given, job.memory)
@@ -93,12 +107,7 @@ def _solve(job: _Job) -> Folder:
         job.bar.note(f"{folder.path} is finished. To solve again, remove it or choose another --out.")
         return folder
     with contextlib.ExitStack() as held, job.bar:
-
-        @functools.cache
-        def claim() -> None:
-            held.enter_context(folder.claimed(resolved, memory=job.memory))
-            job.files.copy_to(folder)
-
+        claim = job.claim_once(held, resolved, folder)
         keeper = Keeper(folder, claim, job.bar, job.checkpoint_seconds)
         # Only the solvers can check all their arguments, so a new folder waits for the first checkpoint.
         if begun:
@@ -116,6 +125,21 @@ def _solve(job: _Job) -> Folder:
         claim()
         solutions.write_solved(folder, resolved, solved)
         keeper.discard()
+    return folder
+
+
+def _plan(job: _Job) -> Folder:
+    from jaxmdp.experiment import planning
+
+    if jax.process_count() > 1:
+        raise ConfigError("a planner runs in one process; start it without jax.distributed")
+    build_cells(job.given, functools.partial(planning.build_call, job.builder))
+    resolved, folder, begun = job.place()
+    with contextlib.ExitStack() as held, job.bar:
+        claim = job.claim_once(held, resolved, folder)
+        if begun:
+            claim()
+        planning.plan_all(job.builder, job.given, folder, claim, job.bar)
     return folder
 
 

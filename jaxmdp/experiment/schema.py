@@ -17,8 +17,8 @@ _MOST_CELLS = 10_000
 _MOST_MODELS = 10**8
 _MOST_RUNS = 100_000
 
-_SECTIONS = ("problem", "env", "time_limit", "wrappers", "solver", "learner")
-# The whole numbers that only training has: the default, the least and the most.
+_SECTIONS = ("problem", "env", "time_limit", "observe", "wrappers", "solver", "learner", "planner")
+# The whole numbers that a solver does not have: the default, the least and the most.
 _COUNTS = {
     "steps": (None, 1, 10**12),
     "record_every": (None, 1, 10**12),
@@ -26,6 +26,7 @@ _COUNTS = {
     "max_steps": (None, 1, 10**9),
 }
 _SOLVING = ("problem", "solver", "seeds", "shard", "sweep", "defaults")
+_PLANNING = ("problem", "env", "time_limit", "planner", "seeds", "episodes", "max_steps", "sweep", "defaults")
 KEYS = (*_SECTIONS, "seeds", "shard", *_COUNTS, "exact", "sweep", "defaults")
 
 
@@ -37,7 +38,12 @@ def checked_config(given: Config) -> Config:
     check_sweep(config.setdefault("sweep", {}))
     _check_defaults(config.get("defaults", {}))
     present = _present(config)
-    if not trains(config):
+    if len(kinds := sorted(present & {"solver", "learner", "planner"}, reverse=True)) > 1:
+        raise ConfigError(f"a config has either a {kinds[0]} or a {kinds[1]}, not both")
+    if plans(config):
+        for key in sorted(present - set(_PLANNING)):
+            raise ConfigError(f"{key} is not for a planner, which takes {', '.join(_PLANNING)}")
+    elif not trains(config):
         for key in sorted(present - set(_SOLVING)):
             raise ConfigError(f"{key} is for training, but learner is missing")
         if "seeds" in config:
@@ -48,10 +54,8 @@ def checked_config(given: Config) -> Config:
         raise ConfigError(
             "shard is for a solver's model; a learner's seeds are shared among devices without it"
         )
-    if "solver" in present:
-        raise ConfigError("a config has either a solver or a learner, not both")
     if ("env" in present) == ("problem" in present):
-        raise ConfigError("a learner needs either an env or a problem")
+        raise ConfigError(f"a {kinds[0]} needs either an env or a problem")
     if {"env", "time_limit"} <= present:
         raise ConfigError("time_limit is for a problem; for an environment, set env.time_limit")
     for root, *rest in (key.split(".") for key in config["sweep"]):
@@ -59,11 +63,17 @@ def checked_config(given: Config) -> Config:
             raise ConfigError(
                 f"sweep: {rest[0]} is not among the wrappers; list it there, to set their order"
             )
-    if "steps" not in config:
+    for shown in config["sweep"].get("observe", [config.get("observe", "belief")]):
+        require_known(shown, ("belief", "observations"), "observe")
+    if {"env", "observe"} <= present:
+        raise ConfigError("observe is for a POMDP, and an env has its own observations")
+    if trains(config) and "steps" not in config:
         raise ConfigError("steps is missing; say how many environment steps to train for")
     for key, (default, least, most) in _COUNTS.items():
-        config[key] = whole_number(config[key], key, least, most) if key in config else default
-    config["exact"] = _check_flag(config, "exact")
+        if trains(config) or key in _PLANNING:
+            config[key] = whole_number(config[key], key, least, most) if key in config else default
+    if trains(config):
+        config["exact"] = _check_flag(config, "exact")
     config["seeds"] = _checked_seeds(config.get("seeds", 1))
     if (runs := len(seeds_of(config)) * math.prod(map(len, config["sweep"].values()))) > _MOST_RUNS:
         raise ConfigError(f"seeds times sweep cells make {runs:,} runs, and the limit is {_MOST_RUNS:,}")
@@ -72,6 +82,10 @@ def checked_config(given: Config) -> Config:
 
 def trains(config: Config) -> bool:
     return "learner" in _present(config)
+
+
+def plans(config: Config) -> bool:
+    return "planner" in _present(config)
 
 
 def seeds_of(config: Config) -> list[int]:

@@ -20,9 +20,11 @@ from jaxmdp.experiment.batching import groups_of, stacked
 from jaxmdp.experiment.components import Builder
 from jaxmdp.experiment.config import Config
 from jaxmdp.experiment.errors import ConfigError, blamed_on
+from jaxmdp.experiment.worlds import kind_of
 from jaxmdp.model import MDP
 from jaxmdp.model.checks import as_array, require_memory
 from jaxmdp.model.sharding import shard
+from jaxmdp.pomdp.model import POMDP
 from jaxmdp.pytrees import declared_batch_shape, leaf, pytree, static
 from jaxmdp.solvers.watching import work_of
 
@@ -105,6 +107,9 @@ def build_request(builder: Builder, config: Config, seeds: range | None = None) 
     model = builder.once(
         [section, depth, str(seeds)], lambda: builder.problem(section, keys if "seeds" in config else None)
     )
+    if not isinstance(model, MDP):
+        example = "point_based" if isinstance(model, POMDP) else "real_time_dp"
+        raise ConfigError(f"problem: {kind_of(type(model))} needs a planner, such as 'planner: {example}'")
     request = Request(model, method, numbers, vectors, name, function, json.dumps(options))
     with blamed_on("solver"):
         declared_batch_shape(request)

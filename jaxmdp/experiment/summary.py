@@ -15,6 +15,9 @@ from jaxmdp.experiment.schema import describe, label
 _CELLS_SHOWN = 32
 _FAILURES_SHOWN = 5
 
+# Planners differ in what they count, and a terminal has no room for it all.
+_PLANNER_COLUMNS = ("Return", "Start value", "Lower bound", "Upper bound", "Cost", "Seconds")
+
 _SCORES = {
     "episode_return": "Training return",
     "return": "Return",
@@ -26,7 +29,7 @@ _SCORES = {
 
 def summary(run: Run) -> Group:
     """What was done, how well it came out, and where it is."""
-    facts = _trained(run) if run.trains else _solved(run)
+    facts = _trained(run) if run.trains else _planned(run) if run.plans else _solved(run)
     table = Table(show_header=False, box=None)
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
@@ -98,6 +101,28 @@ def _trained(run: Run) -> dict[str, str]:
     return facts if run.sweep else facts | _scores(cells[0])
 
 
+def _planned(run: Run) -> dict[str, str]:
+    facts = {"Planned": f"{_names(run, 'planner')} on {_names(run, 'env', 'problem')}"}
+    if episodes := run.config["episodes"]:
+        facts["Scored"] = f"on {episodes * len(run.seeds):,} episodes{' in each cell' * bool(run.sweep)}"
+    return facts if run.sweep else facts | _findings(run.summary["cells"][0])
+
+
+def _findings(cell: dict[str, Any]) -> dict[str, str]:
+    """A planner's mean return with its standard error, and the range of its other numbers over the seeds."""
+    final, found = dict(cell["final"]), {}
+    if "return" in final:
+        returns, errors = _numbers(final.pop("return")), _numbers(final.pop("return_error", [None]))
+        error = returns.std(ddof=1) / len(returns) ** 0.5 if len(returns) > 1 else errors[0]
+        found["Return"] = f"{returns.mean():.4g}" + f" ± {error:.2g}" * bool(error > 0)
+    if "lower_bound" in final:
+        del final["start_value"], final["error_bound"]
+    styles = {"seconds": ".2f", "error_bound": ".1e", "residual": ".2g"}
+    return found | {
+        key.replace("_", " ").capitalize(): _range(x, styles.get(key, ".6g")) for key, x in final.items()
+    }
+
+
 def _scores(cell: dict[str, Any]) -> dict[str, str]:
     """The mean and the standard error over the seeds that did not fail."""
     found, good = {}, ~np.array(cell["final"]["failed"])
@@ -115,8 +140,12 @@ def _scores(cell: dict[str, Any]) -> dict[str, str]:
 
 def _cells(run: Run) -> Table:
     cells = run.summary["cells"]
-    rows = [_scores(x) if run.trains else _outcome(x) for x in cells[:_CELLS_SHOWN]]
+    rows = [
+        (_scores if run.trains else _findings if run.plans else _outcome)(x) for x in cells[:_CELLS_SHOWN]
+    ]
     titles = list(dict.fromkeys(title for row in rows for title in row))
+    if run.plans:
+        titles = [title for title in _PLANNER_COLUMNS if title in titles]
     caption = f"and {len(cells) - len(rows):,} more cells in summary.json" if len(cells) > len(rows) else None
     table = Table(box=None, caption=caption)
     short = [key.partition(".")[2] or key for key in run.sweep]

@@ -12,6 +12,7 @@ import numpy as np
 from jaxmdp.experiment.errors import ConfigError, require_known
 from jaxmdp.experiment.reporting.entries import Entry
 from jaxmdp.experiment.reporting.settings import Settings, described, differences, short_names
+from jaxmdp.model import MDP
 from jaxmdp.statistics import Estimate, interquartile_mean
 
 _WORLD = ("problem", "env", "time_limit")
@@ -86,7 +87,7 @@ class Comparison:
         words = metric.split("_")
         if self.costs and metric in (*_PAID, *_SOLVING):
             words[-1] = _AS_COSTS.get(words[-1], words[-1])
-        return " ".join(["final"] * (metric == "return") + words)
+        return " ".join(["final"] * (metric == "return" and self.trains) + words)
 
     def selection(self, shown: int, count: int, noun: str) -> str:
         """Words for the first `shown` of `count` things in the order of the entries, if that is not all."""
@@ -163,7 +164,7 @@ def _compared(title: str, entries: list[Entry], metric: str | None) -> Compariso
 def _usual_metrics(entries: list[Entry]) -> list[str]:
     present = _present(entries)
     if not entries[0].run.trains:
-        return [name for name in _SOLVING if name in present] or ["iterations"]
+        return [name for name in ("return", *_SOLVING, "seconds") if name in present] or ["iterations"]
     usual = [name for name in _TRAINING if name in present] or ["episode_return"]
     if all(np.array_equal(x.score("return"), x.score("greedy_return"), equal_nan=True) for x in entries):
         usual = [name for name in usual if name != "greedy_return"]
@@ -194,6 +195,7 @@ def _pays_costs(entry: Entry) -> bool:
     if ":" in str(entry.settings.get("env", "")):
         return False
     try:
-        return (entry.run.problem(entry.cell) or entry.run.env(entry.cell)).sense == "min"
+        model = entry.run.problem(entry.cell)
+        return (model if isinstance(model, MDP) else entry.run.env(entry.cell)).sense == "min"
     except ConfigError as error:
         raise ConfigError(f"{entry.run.path}: {error} (a component of your own needs --import)") from error

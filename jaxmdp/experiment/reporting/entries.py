@@ -79,12 +79,14 @@ def _advice(path: Path) -> str:
 def entries_of(run: Run) -> list[Entry]:
     """The entries of the cells that have started."""
     table = run.metrics
-    needed = ("seed", "steps", "failed") if run.trains else ("member", "converged")
+    needed = (
+        ("seed", "steps", "failed") if run.trains else ("seed",) if run.plans else ("member", "converged")
+    )
     if table.empty or not set(needed) <= set(table):
         raise FolderError(f"{run.path / 'metrics.csv'} lacks its rows, or one of {', '.join(needed)}")
     # A column of the user's own, such as a note, is no metric.
     names = [x for x in table.select_dtypes("number") if x not in (*_NOT_METRICS, *run.sweep)]
-    read = _trained if run.trains else _solved
+    read = _trained if run.trains else _planned if run.plans else _solved
     with Folder(run.path).errors("read", "", LookupError, TypeError, ValueError):
         return [x for cell, rows in table.groupby("cell") for x in read(run, int(cell), rows, names)]
 
@@ -101,6 +103,13 @@ def _trained(run: Run, cell: int, rows: pd.DataFrame, names: list[str]) -> Itera
         scores |= {name: np.array(final[name], float)[as_listed] for name in _SCORES if name in final}
     failed = records["failed"][:, -1].astype(bool)
     yield Entry(run, cell, flattened(run.cell_config(cell)), seeds.tolist(), failed, scores, records)
+
+
+def _planned(run: Run, cell: int, rows: pd.DataFrame, names: list[str]) -> Iterator[Entry]:
+    scores = {name: rows[name].to_numpy(float) for name in names}
+    yield Entry(
+        run, cell, flattened(run.cell_config(cell)), rows["seed"].tolist(), np.zeros(len(rows), bool), scores
+    )
 
 
 def _solved(run: Run, cell: int, rows: pd.DataFrame, names: list[str]) -> Iterator[Entry]:

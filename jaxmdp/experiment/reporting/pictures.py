@@ -14,6 +14,7 @@ from jaxmdp import plot
 from jaxmdp.experiment.reporting.comparison import Comparison
 from jaxmdp.experiment.reporting.entries import Entry
 from jaxmdp.experiment.reporting.settings import described
+from jaxmdp.model import MDP
 from jaxmdp.plot.canvas import verbatim
 from jaxmdp.plot.reading import labelled_cells
 
@@ -97,10 +98,10 @@ def _as_sweep(entries: list[Entry | None], metric: str) -> dict[str, Any]:
 
 def _grids(comparison: Comparison) -> Pictures:
     for row, entry in enumerate(comparison.entries[:_MOST_GRIDS], 1):
-        if "problem" not in entry.settings or not entry.run.finished or entry.failed.all():
+        if "problem" not in entry.settings or not entry.run.finished or entry.run.plans or entry.failed.all():
             continue
         model = entry.run.problem(entry.cell)
-        if model is None or labelled_cells(model) is None:
+        if not isinstance(model, MDP) or labelled_cells(model) is None:
             return
         value, policy, which = _learned(entry) if comparison.trains else _solved(entry)
         if value is not None or policy is not None:

@@ -12,7 +12,7 @@ from jaxmdp.experiment.schema import label
 # By dotted key. A component's name is at the component's own key, as when it is given bare.
 Settings = dict[str, Any]
 
-_COMPONENTS = ("problem", "env", "solver", "learner")
+_COMPONENTS = ("problem", "env", "solver", "learner", "planner")
 
 
 def flattened(config: Config) -> Settings:

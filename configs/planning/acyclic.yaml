@@ -1,0 +1,3 @@
+# A decision tree, in one backward pass.
+problem: investment
+planner: acyclic
