@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from jaxmdp.envs import episode_returns
     from jaxmdp.formats import load, save
     from jaxmdp.learners import train
-    from jaxmdp.model import MDP, ModelError, Rule, operators
+    from jaxmdp.model import MDP, ModelError, Rule, operators, shard
     from jaxmdp.model.stack import stack
     from jaxmdp.policies import Policy
+    from jaxmdp.pomdp import POMDP
     from jaxmdp.solvers import (
         Solution,
         SolveError,
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MDP",
+    "POMDP",
     "ModelError",
     "Policy",
     "Rule",
@@ -64,6 +66,7 @@ __all__ = [
     "pomdp",
     "problems",
     "save",
+    "shard",
     "solve",
     "solve_average",
     "solve_finite_horizon",
@@ -80,8 +83,9 @@ __getattr__, __dir__ = on_first_use(
         "envs": ["episode_returns"],
         "formats": ["load", "save"],
         "learners": ["train"],
-        "model": ["MDP", "ModelError", "Rule", "operators", "stack"],
+        "model": ["MDP", "ModelError", "Rule", "operators", "shard", "stack"],
         "policies": ["Policy"],
+        "pomdp": ["POMDP"],
         "solvers": [
             "Solution",
             "SolveError",

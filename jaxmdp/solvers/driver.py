@@ -10,12 +10,14 @@ from jaxtyping import Bool, Float, Int
 
 from jaxmdp import bellman
 from jaxmdp.model import MDP
+from jaxmdp.model.closing import closed
 from jaxmdp.model.policy import chosen
 from jaxmdp.parallel import map_members
 from jaxmdp.parallel.loops import one_kernel
 from jaxmdp.parallel.reductions import first_within, largest
 from jaxmdp.solvers.certificate import widest_tie
 from jaxmdp.solvers.method import Method, State, bare, first_state, maximising, next_state, refreshed
+from jaxmdp.solvers.options import opened
 from jaxmdp.solvers.request import Request
 from jaxmdp.solvers.solution import RUNNING, Solution, Status, first_that_holds
 
@@ -46,16 +48,19 @@ def _run(model: MDP, request: Request) -> Solution:
             trace = trace.at[state.iterations].set(state.proof.bound, mode="drop")
         return state, trace
 
+    def step(carry: tuple[State, Array | None]) -> tuple[State, Array | None]:
+        state = next_state(request.method, mdp, carry[0])
+        return record(request.watch.seen(state, request.budget) if request.watch else state, carry[1])
+
     trace = jnp.full(request.trace_length, jnp.nan, mdp.dtype) if request.trace_length else None
-    state, trace = lax.while_loop(
-        going, lambda carry: record(next_state(request.method, mdp, carry[0]), carry[1]), record(state, trace)
-    )
+    state, trace = lax.while_loop(going, step, record(state, trace))
     return dataclasses.replace(_solution(model, state, usable), trace=trace)
 
 
 def certify(mdp: MDP, state: State) -> Solution:
     """The solution that a method has reached. Its status is `MAX_ITERATIONS` until it has converged."""
-    return map_members(_certify, bare(mdp), state)
+    solution = map_members(_certify, bare(closed(mdp)), state)
+    return opened(solution) if mdp.has_options else solution
 
 
 def _certify(model: MDP, state: State) -> Solution:

@@ -29,6 +29,8 @@ class Status(enum.IntEnum):
     UNBOUNDED = 6
     NO_LIMIT = 7
     UNLISTED = 8
+    TIME_LIMIT = 9
+    MEMORY = 10
 
     @property
     def message(self) -> str:
@@ -57,6 +59,8 @@ _MESSAGES = {
         "the answer could not be proved without the model's graph, and its transitions are too many to list; "
         "some policy may never end without losing, or states may differ in gain; try mdp.tabulated()"
     ),
+    Status.TIME_LIMIT: "time_limit was reached before the bounds came within tol",
+    Status.MEMORY: "max_vectors or the memory ran out before the bounds came within tol; give a larger tol",
 }
 
 RUNNING = -1
