@@ -54,6 +54,15 @@ class Backup(NamedTuple):
     convex: Bool[Array, ""]
 
 
+class _Answer(NamedTuple):
+    """An attempt at the fixed point. `error` is the relative size of what it would still change."""
+
+    gain: Matrix
+    cost: Matrix
+    error: Float[Array, ""]
+    status: Int[Array, ""]
+
+
 def backup(stage: Stage, following: Matrix) -> Backup:
     """The best gain and its cost matrix, given the next stage's."""
     A, B, Q, R, N = stage
@@ -90,38 +99,45 @@ def fixed_point(stage: Stage) -> tuple[Matrix, Matrix, Int[Array, ""]]:
     """The stabilising solution's gain and cost matrix, and a `Status`.
 
     The method does not mind the units of each coordinate, but it does mind a direction between them that is
-    far dearer than the rest. So after a failure it turns the coordinates to the axes of the cost it reached.
+    far dearer than the rest. So after a failure or a rough answer it turns the coordinates to the axes of
+    the cost that it reached, and keeps the most exact answer.
     """
-    A, B, Q, R, N = stage
+    (A, B, Q, R, N), eps = stage, float(jnp.finfo(stage.A.dtype).eps)
     # Rounding lends a mode that no control reaches a little control, at a cost above this.
-    dearest = (abs(Q).max() + abs(R).max() / (B**2).max()) * float(jnp.finfo(A.dtype).eps) ** -1.5
+    dearest = (abs(Q).max() + abs(R).max() / (B**2).max()) * eps**-1.5
 
-    def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        count, axes = carry[:2]
+    def attempt(axes: Matrix) -> _Answer:
         turned = Stage(
             product(axes.T, A, axes), product(axes.T, B), product(axes.T, Q, axes), R, product(axes.T, N)
         )
-        gain, cost, status = _newton(turned)
-        status = jnp.where((count > 0) & (abs(cost).max() > dearest), Status.NOT_STABILIZABLE.value, status)
-        return count + 1, axes, product(gain, axes.T), symmetric(product(axes, cost, axes.T)), status
+        gain, cost, error, status = _newton(turned)
+        return _Answer(product(gain, axes.T), symmetric(product(axes, cost, axes.T)), error, status)
 
     def again(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        count, _, gain, cost, status = carry
+        count, _, best = carry
         convex = is_semidefinite(jnp.block([[Q, N], [N.T, R]]))
-        status = jnp.where(
-            convex & (status == Status.NO_MINIMUM.value), Status.NOT_STABILIZABLE.value, status
-        )
-        return count, jnp.linalg.eigh(cost)[1], gain, cost, status
+        mistaken = convex & (best.status == Status.NO_MINIMUM.value)
+        status = jnp.where(mistaken, Status.NOT_STABILIZABLE.value, best.status)
+        return count, jnp.linalg.eigh(best.cost)[1], best._replace(status=status)
+
+    def unsettled(best: _Answer) -> Bool[Array, ""]:
+        return (best.status != 0) | ~(best.error <= eps**0.5)
 
     def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        found = fused(lambda: attempt(carry))
-        return when(found[4] != 0, again, found)
+        count, axes, best = carry
+        found = fused(lambda: attempt(axes))
+        lent = (count > 0) & (abs(found.cost).max() > dearest)
+        found = found._replace(status=jnp.where(lent, Status.NOT_STABILIZABLE.value, found.status))
+        best = where((best.status != 0) | (found.status == 0) & (found.error < best.error), found, best)
+        return when(unsettled(best), again, (count + 1, axes, best))
 
-    start = (jnp.int32(0), jnp.eye(len(A), dtype=A.dtype), B.T, Q, jnp.int32(RUNNING))
-    return lax.while_loop(lambda carry: (carry[4] != 0) & (carry[0] < _ATTEMPTS), step, start)[2:]
+    nothing = _Answer(B.T, Q, jnp.full((), jnp.inf, A.dtype), jnp.int32(RUNNING))
+    start = (jnp.int32(0), jnp.eye(len(A), dtype=A.dtype), nothing)
+    best = lax.while_loop(lambda carry: unsettled(carry[2]) & (carry[0] < _ATTEMPTS), step, start)[2]
+    return best.gain, best.cost, best.status
 
 
-def _newton(stage: Stage) -> tuple[Matrix, Matrix, Int[Array, ""]]:
+def _newton(stage: Stage) -> _Answer:
     eps, scale = float(jnp.finfo(stage.A.dtype).eps), _scale(stage)
     tight, loose = eps**0.55, eps**0.25
 
@@ -140,14 +156,17 @@ def _newton(stage: Stage) -> tuple[Matrix, Matrix, Int[Array, ""]]:
             (count >= _MOST_NEWTON_STEPS, Status.PRECISION),
         )
         # Where Q ignores a mode on the unit circle, the last correction can overshoot.
-        kept = where(sound, (step.gain, step.cost_matrix), last)
+        kept = where(
+            sound, (step.gain, step.cost_matrix, jnp.maximum(size, _relative(residual, cost, scale))), last
+        )
         return count + 1, status, cost + symmetric(change), kept, size
 
     # A little cost on every coordinate keeps the first gain off the edge of stability.
     cost = _doubled(stage._replace(Q=plus_diagonal(stage.Q, 256 * eps * scale)), scale)
-    start = (jnp.int32(0), jnp.int32(RUNNING), cost, (stage.B.T, cost), jnp.full((), jnp.inf, cost.dtype))
+    unknown = jnp.full((), jnp.inf, cost.dtype)
+    start = (jnp.int32(0), jnp.int32(RUNNING), cost, (stage.B.T, cost, unknown), unknown)
     _, status, _, found, _ = lax.while_loop(lambda carry: carry[1] == RUNNING, newton, start)
-    return *found, status
+    return _Answer(*found, status)  # type: ignore[call-arg]
 
 
 def _doubled(stage: Stage, scale: Float[Array, " n"]) -> Matrix:

@@ -70,6 +70,16 @@ def test_a_barely_reachable_mode_has_one_cost_in_any_coordinates():
     assert_close(turns.mT @ found.cost_matrix @ turns, expected, 1e-6)
 
 
+@pytest.mark.slow
+def test_nearly_equal_modes_that_share_a_control():
+    """With Q = 0 the cost matrix is the inverse of a Cauchy matrix, whose determinant has a closed form."""
+    a, b = 2.0, 2.0 + np.logspace(-2, -6, 9)
+    A = np.stack([np.diag([a, x]) for x in b])
+    first = (a * a - 1) * ((a * b - 1) / (a - b)) ** 2
+    found = lqr(A, np.ones((2, 1)), np.zeros((2, 2)), 1.0)
+    np.testing.assert_allclose(found.cost_matrix[:, 0, 0], first, 1e-7)
+
+
 def test_integrators_that_cost_nothing_are_left_alone():
     rng = np.random.default_rng(2)
     A, B, Q, R = stacked(system(rng) for _ in range(COUNT))
