@@ -1,6 +1,6 @@
 """Time Riccati solves beside SciPy, and swing-ups beside CasADi with IPOPT.
 
-python experiments/benchmarks/control.py [riccati] [pendulum] [cartpole] [--batch 64]
+python experiments/benchmarks/control.py [riccati] [pendulum] [cartpole] [--batch 64] [--seed 0]
 
 The name of an environment, such as MountainCar-v0, scores the grid and the fitted methods on it.
 """
@@ -91,16 +91,16 @@ def ipopt(system: Any) -> Callable[[], np.ndarray]:
     return lambda: np.array(list(map(solve, system.start, guesses)))
 
 
-def swing_ups(name: str, batch: int) -> str:
+def swing_ups(name: str, batch: int, seed: int) -> str:
     """From starts within 0.5 of hanging at rest in each coordinate, and a guess of no control."""
     system = jm.control.PendulumSwingUp() if name == "pendulum" else jm.control.CartPoleSwingUp()
-    offsets = np.random.default_rng(0).uniform(-0.5, 0.5, (batch, len(system.start)))
+    offsets = np.random.default_rng(seed).uniform(-0.5, 0.5, (batch, len(system.start)))
     system = system.replace(start=system.start + offsets)
     peer = timed(ipopt(system), 1)
-    return "\n".join(against_ipopt(name, system, restarts, peer) for restarts in (0, 2))
+    return "\n".join(against_ipopt(name, system, restarts, peer) for restarts in (None, 0))
 
 
-def against_ipopt(name: str, system: Any, restarts: int, peer: Timing) -> str:
+def against_ipopt(name: str, system: Any, restarts: int | None, peer: Timing) -> str:
     found, times = race(lambda: jm.control.optimize(system, restarts=restarts), peer)
     theirs, batch = peer[0], len(system.start)
     upright = (np.cos(found.states[:, -1, -2]) > 0.99).sum()
@@ -108,9 +108,10 @@ def against_ipopt(name: str, system: Any, restarts: int, peer: Timing) -> str:
     ratio = found.cost[solved] / theirs[solved]
     lower, higher = (ratio < 0.99).sum(), (ratio > 1.01).sum()
     counts = f"{solved.sum() - lower - higher} within 1%, {lower} lower, {higher} higher"
+    counts += f", {ratio.max():.3f} times at worst"
     means = f"mean cost {found.cost[solved].mean():.2f} against {theirs[solved].mean():.2f}"
     return (
-        f"| {batch} swing-ups, {name}, {restarts} restarts | {times} | {means}; {counts}; {upright} upright |"
+        f"| {batch} swing-ups, {name}, restarts={restarts} | {times} | {means}; {counts}; {upright} upright |"
     )
 
 
@@ -134,6 +135,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=["riccati", "pendulum", "cartpole"])
     parser.add_argument("--batch", type=int, default=64)
+    parser.add_argument("--seed", type=int, default=0, help="of the swing-ups' starts")
     arguments = parser.parse_args()
     print("| Workload | Peer | jaxmdp | Ratio (in CPU time) | First call | Agreement |\n" + "|---" * 6 + "|")
     for name in arguments.workloads:
@@ -141,7 +143,7 @@ def main() -> None:
             for size in RICCATI_SIZES:
                 print(riccati(*size), flush=True)
         elif name in ("pendulum", "cartpole"):
-            print(swing_ups(name, arguments.batch), flush=True)
+            print(swing_ups(name, arguments.batch, arguments.seed), flush=True)
         else:
             for row in approximations(name):
                 print(row, flush=True)

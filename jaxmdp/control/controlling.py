@@ -37,6 +37,8 @@ METHODS: dict[str, type[Optimizer]] = {
     "collocation": Collocation,
 }
 
+_USUAL_RESTARTS = 6
+
 
 def _checked_system(system: Any) -> System:
     if isinstance(system, TimeLimit):
@@ -98,7 +100,7 @@ def optimize(
     *,
     horizon: int | None = None,
     controls: Any = None,
-    restarts: int = 0,
+    restarts: int | None = None,
     seed: int = 0,
     throw: bool = True,
 ) -> Trajectory:
@@ -108,12 +110,16 @@ def optimize(
         method: `ILQR`, `GradientShooting`, `SamplingShooting` or `Collocation`, or a name in `METHODS`.
         horizon: By default the system's.
         controls: The first guess. By default 0.
-        restarts: How many more guesses to try, each the first plus a fixed irregular pattern. The best wins.
+        restarts: How many more guesses to try, each the first plus a wave. The best wins. By default 6 for
+            iLQR with no `controls`, and otherwise 0.
         seed: For sampling.
         throw: Whether a failure raises `SolveError`. Under a transformation, only `status` reports it.
     """
     problem = _problem(_checked_system(system), horizon, controls)
-    return _checked_method(method).solve(problem, seed_words(seed), restarts, throw)
+    method = _checked_method(method)
+    if restarts is None:
+        restarts = _USUAL_RESTARTS if method.screens and controls is None else 0
+    return method.solve(problem, seed_words(seed), restarts, throw)
 
 
 class Plan(NamedTuple):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
@@ -19,6 +21,7 @@ from jaxmdp.control.backward import (
     first_guess,
     zero_gains,
 )
+from jaxmdp.control.matrices import diagonal, plus_diagonal
 from jaxmdp.control.optimizer import Optimizer, Seed, tolerance
 from jaxmdp.control.problem import (
     Controls,
@@ -43,6 +46,12 @@ _SHORTEST_STEP = 2.0**-7
 _SUFFICIENT = 0.1
 # After this many iterations, the model includes the curvature of the dynamics.
 _FIRST_ORDER = 150
+# Near a saddle, the damping falls too low for a convex model at least once in this many iterations.
+_RECENT = 3
+# Above this damping, the model loses its negative curvature.
+_LIFTING = 2.0
+# By this tolerance a search has all but chosen its minimum, in about half the iterations.
+_ROUGH_TOL = 1e-2
 
 
 class _Path(NamedTuple):
@@ -59,7 +68,9 @@ class _Search(NamedTuple):
     gains: Gains
     costates: Float[Array, "t n"]
     damping: Float[Array, ""]
+    before_nudge: tuple[_Path, Gains]  # Its cost is infinite until there has been one.
     moved: Bool[Array, ""]
+    concave_at: Int[Array, ""]
     iterations: Int[Array, ""]
     status: Int[Array, ""]
 
@@ -76,25 +87,35 @@ class ILQR(Optimizer):
     max_iterations: int = static(default=2000)
     tol: float | None = leaf(0, default=None)
 
+    screens: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_numbers(self, "tol", low=0)
 
+    def roughly(self, rough: Bool[Array, ""], dtype: Any) -> ILQR:
+        tol = tolerance(self.tol, dtype)
+        return dataclasses.replace(self, tol=jnp.where(rough, jnp.maximum(tol, _ROUGH_TOL), tol))  # type: ignore[arg-type]
+
     def improve(self, problem: Problem, seed: Seed, budget: Int[Array, ""]) -> Trajectory:
         first = _path(problem, *first_guess(problem))
-        tol, rounding = tolerance(self.tol, first.cost.dtype), float(jnp.finfo(first.cost.dtype).eps) ** 0.5
+        tol, largest = tolerance(self.tol, first.cost.dtype), float(jnp.finfo(first.cost.dtype).max)
 
         def iterate(search: _Search) -> _Search:
-            path, damping = search.path, search.damping
-            model = _model(problem, search)
+            path, damping, count = search.path, search.damping, search.iterations + 1
+            model, lifted = _lifted(_model(problem, search), damping > _LIFTING)
             scale = curvature_scale(model)
             proposal = backward(problem, model, path.controls, damping * scale)
             usable = proposal.convex & jnp.isfinite(proposal.expected)
+            gains, costates = where(
+                usable, (proposal.gains, proposal.costates), (search.gains, search.costates)
+            )
             # Damping shrinks what is expected, which must not pass for convergence.
             promise = abs(proposal.expected) * (1 + damping)
             flat = usable & (promise <= tol * path.size)
-            # A guess with no slope may be a saddle, as a pendulum at rest often is.
-            nudged = flat & ~search.moved
+            # A place with no slope may be a saddle, if it is the guess or the model was concave just now.
+            doubtful = ~search.moved | (count <= search.concave_at + _RECENT) & (tol < _ROUGH_TOL)
+            nudged = flat & doubtful & ~problem.warm & (search.before_nudge[0].cost == jnp.inf)
             steps = jnp.where(nudged, problem.nudge, proposal.steps)
             wanted = jnp.where(nudged, -jnp.inf, jnp.where(flat, 0, proposal.expected))
             tried, length = _line_search(
@@ -102,27 +123,46 @@ class ILQR(Optimizer):
             )
             accepted = length > 0
             finite = jnp.isfinite(scale + path.cost + sum(x.sum() for x in model))
+            unseen = usable & ~accepted & (promise <= _rounding(path, model))
             status = first_that_holds(
                 (~finite, Status.NOT_FINITE),
-                (flat & ~nudged | usable & ~accepted & (promise <= rounding * path.size), Status.CONVERGED),
+                (path.cost < -(largest**0.75), Status.NO_MINIMUM),
+                (flat & ~nudged | unseen, Status.CONVERGED),
                 (damping > _MOST_DAMPING, Status.STALLED),
-                (search.iterations + 1 >= budget, Status.MAX_ITERATIONS),
+                (count >= budget, Status.MAX_ITERATIONS),
             )
-            damping = _next_damping(damping, length)
-            gains, costates = where(
-                usable, (proposal.gains, proposal.costates), (search.gains, search.costates)
-            )
-            path = where(accepted, tried, path)
             return _Search(
-                path, gains, costates, damping, search.moved | accepted, search.iterations + 1, status
+                where(accepted, tried, path),
+                gains,
+                costates,
+                _next_damping(damping, length),
+                where(nudged, (path, gains), search.before_nudge),
+                search.moved | accepted,
+                jnp.where(proposal.convex & ~lifted, search.concave_at, count),
+                count,
+                status,
             )
 
-        zeros = (zero_gains(problem), jnp.zeros_like(first.states[1:]), jnp.zeros_like(first.cost))
-        start = _Search(first, *zeros, problem.warm, jnp.int32(0), jnp.int32(RUNNING))
+        gains, zero = zero_gains(problem), jnp.zeros_like(first.cost)
+        unset = (first._replace(cost=zero + jnp.inf), gains)
+        counts = (jnp.int32(x) for x in (-_RECENT, 0, RUNNING))
+        start = _Search(first, gains, jnp.zeros_like(first.states[1:]), zero, unset, jnp.bool(False), *counts)
         found = lax.while_loop(lambda search: search.status == RUNNING, iterate, start)
-        # Only a nudge can have raised the cost, and then the guess was a minimum.
-        path = where(first.cost < found.path.cost, first, found.path)
-        return problem.result(path.states, path.controls, found.gains, found.iterations, found.status)
+        # If the nudge led nowhere better, the place that it left was a minimum.
+        path, gains, status = where(
+            found.before_nudge[0].cost < found.path.cost,
+            (*found.before_nudge, jnp.int32(Status.CONVERGED)),
+            (found.path, found.gains, found.status),
+        )
+        return problem.result(path.states, path.controls, gains, found.iterations, status)
+
+
+def _rounding(path: _Path, model: Expansion) -> Float[Array, ""]:
+    """A fall in cost that rounding can hide: that of the cost itself, or where it is 0, that of the path."""
+    eps, points = float(jnp.finfo(path.cost.dtype).eps), jnp.hstack([path.states[:-1], path.controls])
+    curved = (abs(jax.vmap(diagonal)(model.hessians)) * points**2).sum()
+    curved += (abs(diagonal(model.last_hessian)) * path.states[-1] ** 2).sum()
+    return eps**0.5 * path.size + (16 * eps) ** 2 * curved
 
 
 def _model(problem: Problem, search: _Search) -> Expansion:
@@ -135,6 +175,20 @@ def _model(problem: Problem, search: _Search) -> Expansion:
         return hessians + jnp.where(jnp.isfinite(added), added, 0)
 
     return model._replace(hessians=when(search.iterations >= _FIRST_ORDER, bent, model.hessians))
+
+
+def _lifted(model: Expansion, wanted: Bool[Array, ""]) -> tuple[Expansion, Bool[Array, ""]]:
+    """If `wanted`, the model with no negative curvature along any coordinate; and whether that changed it.
+
+    Damping alone would need to be so heavy, on a cost such as an angle's cosine, that no feedback is left.
+    """
+
+    def lift(hessian: Array) -> tuple[Array, Array]:
+        added = jnp.where(wanted, jnp.maximum(-diagonal(hessian), 0), 0)
+        return plus_diagonal(hessian, added), added.sum()
+
+    (hessians, added), (last, last_added) = jax.vmap(lift)(model.hessians), lift(model.last_hessian)
+    return model._replace(hessians=hessians, last_hessian=last), added.sum() + last_added > 0
 
 
 def _path(problem: Problem, states: States, controls: Controls) -> _Path:
@@ -187,7 +241,7 @@ def ilqr(
         terminal_cost: The cost of the last state. By default 0.
         limits: The least and greatest controls, each a number, a vector or None.
         tol: See `ILQR`.
-        restarts: How many more guesses to try, each the first plus a fixed irregular pattern. The best wins.
+        restarts: How many more guesses to try, each the first plus a wave. The best wins.
         throw: Whether a failure raises `SolveError`. Under a transformation, only `status` reports it.
 
     >>> ilqr(lambda x, u: x + u, lambda x, u: x @ x + u @ u, [1.0], [[0.0], [0.0]]).cost.round(9)

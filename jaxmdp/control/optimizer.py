@@ -9,12 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Int, UInt32
+from jaxtyping import Bool, Int, UInt32
 
 from jaxmdp import precision
+from jaxmdp.control.backward import zero_gains
 from jaxmdp.control.problem import Problem, Trajectory
 from jaxmdp.control.sensitivity import trajectory_tangent
 from jaxmdp.control.status import Status, delivered
+from jaxmdp.envs.env import where
 from jaxmdp.parallel.batch import spread, vectorize
 from jaxmdp.pytrees import declared_ranks, pytree
 from jaxmdp.settings import require_count, require_counts
@@ -31,12 +33,18 @@ class Optimizer:
     # Whether a result has gains, and how many iterations a warm start gets by default.
     has_gains: ClassVar[bool] = True
     warm_iterations: ClassVar[int] = 10
+    # Whether restarts are compared after a rough search, so that only the best of them is finished.
+    screens: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require_counts(self, "max_iterations")
 
     def check(self, problem: Problem) -> None:
         """Raise `ValueError` if these settings do not suit `problem`."""
+
+    def roughly(self, rough: Bool[Array, ""], dtype: Any) -> Optimizer:
+        """These settings, or if `rough`, those with which a method that `screens` compares guesses."""
+        return self
 
     def improve(self, problem: Problem, seed: Seed, budget: Int[Array, ""]) -> Trajectory:
         """The best trajectory of one problem that `budget` iterations find."""
@@ -73,13 +81,40 @@ def improve_member(optimizer: Optimizer, problem: Problem, seed: Seed, budget: I
     if not problem.restarts:
         return _from_guess(optimizer, problem, seed, budget)
     # Pairs of opposite guesses, since a symmetric problem's minima come in pairs.
-    patterns = [problem.pattern(k // 2) * (-1) ** k for k in range(problem.restarts)]
-    guesses = problem.controls[None] + jnp.stack([jnp.zeros_like(problem.controls), *patterns])
-    found = lax.map(
-        lambda x: _from_guess(optimizer, dataclasses.replace(problem, controls=x), seed, budget), guesses
-    )
-    best = jnp.lexsort((found.cost, ~found.converged))[0]
+    waves = [problem.wave(k // 2) * (-1) ** k for k in range(problem.restarts)]
+    guesses = problem.controls[None] + jnp.stack([jnp.zeros_like(problem.controls), *waves])
+    if optimizer.screens:
+        found = _screened(optimizer, problem, guesses, seed, budget)
+    else:
+        found = lax.map(
+            lambda x: _from_guess(optimizer, dataclasses.replace(problem, controls=x), seed, budget), guesses
+        )
+    # Between equal minima, such as mirror images, rounding must not choose.
+    margin = (np.arange(len(found.cost)) > 0) * abs(found.cost) * float(jnp.finfo(guesses.dtype).eps) ** 0.5
+    best = jnp.lexsort((found.cost + margin, ~found.converged))[0]
     return jax.tree.map(lambda x: x[best], found)
+
+
+def _screened(
+    optimizer: Optimizer, problem: Problem, guesses: Array, seed: Seed, budget: Int[Array, ""]
+) -> Trajectory:
+    """Two trajectories: that of the first guess, and the best rough one of the others, finished."""
+
+    # One loop does all three, so that the method compiles once.
+    def search(best: Trajectory, number: Array) -> tuple[Trajectory, Trajectory]:
+        last = number == len(guesses)
+        rough, cold = (number > 0) & ~last, (blank.states, guesses[number % len(guesses)], blank.gains)
+        states, controls, gains = where(last, (best.states, best.controls, best.gains), cold)
+        start = dataclasses.replace(problem, states=states, controls=controls, gains=gains, warm=last)
+        found = _from_guess(optimizer.roughly(rough, guesses.dtype), start, seed, budget)
+        found = dataclasses.replace(found, iterations=found.iterations + last * best.iterations)
+        return where(rough & (found.cost < best.cost), found, best), found
+
+    states = jnp.zeros((len(problem.controls) + 1, len(problem.start)), guesses.dtype)
+    blank = problem.result(states, guesses[0], zero_gains(problem), 0, 0)
+    blank = dataclasses.replace(blank, cost=jnp.full_like(blank.cost, jnp.inf))
+    found = lax.scan(search, blank, jnp.arange(len(guesses) + 1, dtype=jnp.int32))[1]
+    return jax.tree.map(lambda x: x[:: len(guesses)], found)
 
 
 def _from_guess(optimizer: Optimizer, problem: Problem, seed: Seed, budget: Int[Array, ""]) -> Trajectory:

@@ -127,16 +127,20 @@ class Problem:
             return jnp.ones_like(self.controls[0])
         return jnp.where(jnp.isfinite(self.high - self.low), (self.high - self.low) / 2, 1)
 
-    def pattern(self, number: int) -> Controls:
-        """One of a fixed series of large, smooth and irregular changes to the controls."""
-        white = np.random.default_rng(number).standard_normal(self.controls.shape)
-        smooth = scipy.ndimage.gaussian_filter1d(white, len(white) / 25, axis=0)
-        return (smooth / abs(smooth).max()).astype(self.controls.dtype) * self.reach[None]
+    def wave(self, number: int) -> Controls:
+        """A large change to the controls: 2 * `number` + 1 cycles, each control in a phase of its own."""
+        steps, size = self.controls.shape
+        # The golden angle keeps any two controls out of step.
+        angles = np.pi * (2 * number + 1) * 2 * np.arange(steps)[:, None] / steps
+        angles = angles + np.pi * (3 - 5**0.5) * np.arange(size)
+        return np.cos(angles).astype(self.controls.dtype) * self.reach[None]
 
     @property
     def nudge(self) -> Controls:
-        """A small change to the controls, to leave a guess that is at a saddle."""
-        return 0.05 * self.pattern(0)
+        """A small, smooth and irregular change to the controls, to leave a saddle."""
+        white = np.random.default_rng(0).standard_normal(self.controls.shape)
+        smooth = scipy.ndimage.gaussian_filter1d(white, len(white) / 25, axis=0)
+        return (0.05 * smooth / abs(smooth).max()).astype(self.controls.dtype) * self.reach[None]
 
     def result(
         self, states: States, controls: Controls, gains: Gains | None, iterations: Any, status: Any

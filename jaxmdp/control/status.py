@@ -42,7 +42,7 @@ _MESSAGES = {
         "a state, a cost or a derivative is not finite; try a shorter horizon, another guess or float64"
     ),
     Status.NOT_STABILIZABLE: "(A, B) is not stabilizable, so the system cannot be stabilised",
-    Status.NO_MINIMUM: "the cost has no minimum, since it is not convex in the controls; check Q, R and N",
+    Status.NO_MINIMUM: "the cost has no minimum, since it is not convex in the controls; check its terms",
     Status.STALLED: (
         "no step lowers the cost, though its derivatives say that one should; if the dynamics clip the "
         "controls, give limits instead, and if they have kinks, try sampling_shooting"

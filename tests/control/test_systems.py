@@ -83,11 +83,12 @@ def test_a_batch_of_regulators_balances_the_cart_pole(horizon):
 
 
 @slow
-def test_restarts_find_a_better_swing():
+def test_with_no_guess_restarts_find_a_better_swing():
     rods = PENDULUM.replace(start=PENDULUM.start + np.random.default_rng(0).uniform(-0.5, 0.5, (8, 2)))
-    ratio = control.optimize(rods, restarts=2).cost / control.optimize(rods).cost
-    assert ratio.min() < 0.9
-    assert ratio.max() <= 1 + 1e-9
+    best, local = control.optimize(rods), control.optimize(rods, controls=np.zeros((100, 1)))
+    assert (best.cost / local.cost).min() < 0.9
+    assert (best.cost / local.cost).max() <= 1 + 1e-9
+    np.testing.assert_allclose(control.optimize(rods, controls=best.controls).cost, best.cost, 1e-4)
 
 
 @slow

@@ -106,6 +106,40 @@ def test_a_guess_with_no_slope_is_not_taken_for_a_minimum(method):
 
 
 @slow
+def test_a_saddle_that_the_search_walks_into_is_left():
+    def cost(x, u):
+        return x @ x + u[0] ** 2 + (u[1] ** 2 - 1) ** 2
+
+    found = control.ilqr(lambda x, u: x + u[:1], cost, [1.0], np.zeros((20, 2)))
+    assert found.cost == pytest.approx((1 + 5**0.5) / 2)
+
+
+@slow
+def test_a_least_cost_of_zero_has_converged():
+    problem = (lambda x, u: x + jnp.sin(u), lambda x, u: (u[0] - jnp.cos(x[0])) ** 4)
+    assert control.ilqr(*problem, [1.0], np.zeros((10, 1))).cost < 1e-50
+
+
+@slow
+def test_a_cost_with_no_minimum_is_refused():
+    with pytest.raises(jm.SolveError, match="no minimum"):
+        control.ilqr(lambda x, u: x + u, lambda x, u: x @ x - 3 * u @ u, [1.0], np.zeros((10, 1)))
+
+
+@slow
+def test_a_concave_cost_does_not_stall_in_float32():
+    def rod(x, u):
+        return x + 0.05 * jnp.array([x[1], u[0] - 9.81 * jnp.sin(x[0])])
+
+    def cost(x, u):
+        return 10 * (1 + jnp.cos(x[0])) + 0.1 * x[1] ** 2 + 0.01 * u @ u
+
+    starts = np.random.default_rng(0).normal(size=(32, 2)) * np.logspace(-6, 0, 32)[:, None]
+    found = control.ilqr(rod, cost, jnp.asarray(starts), jnp.zeros((100, 1)))
+    assert np.cos(found.states[:, -20, 0]).max() < -0.99
+
+
+@slow
 def test_an_unstable_system_does_not_run_away_from_the_guess():
     found = control.ilqr(lambda x, u: 3 * x + u, lambda x, u: x @ x + u @ u, [1.0], np.zeros((1000, 1)))
     assert found.cost == pytest.approx((9 + 85**0.5) / 2)
