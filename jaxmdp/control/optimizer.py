@@ -106,7 +106,9 @@ def _screened(
         rough, cold = (number > 0) & ~last, (blank.states, guesses[number % len(guesses)], blank.gains)
         states, controls, gains = where(last, (best.states, best.controls, best.gains), cold)
         start = dataclasses.replace(problem, states=states, controls=controls, gains=gains, warm=last)
-        found = _from_guess(optimizer.roughly(rough, guesses.dtype), start, seed, budget)
+        # A rough search leaves at least one iteration with which to finish.
+        left = budget - rough - last * best.iterations
+        found = _from_guess(optimizer.roughly(rough, guesses.dtype), start, seed, left)
         found = dataclasses.replace(found, iterations=found.iterations + last * best.iterations)
         return where(rough & (found.cost < best.cost), found, best), found
 

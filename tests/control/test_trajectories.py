@@ -136,7 +136,8 @@ def test_a_concave_cost_does_not_stall_in_float32():
 
     starts = np.random.default_rng(0).normal(size=(32, 2)) * np.logspace(-6, 0, 32)[:, None]
     found = control.ilqr(rod, cost, jnp.asarray(starts), jnp.zeros((100, 1)))
-    assert np.cos(found.states[:, -20, 0]).max() < -0.99
+    assert found.converged.all()
+    assert (np.cos(found.states[:, 50:, 0]).min(1) < -0.99).all()
 
 
 @slow
