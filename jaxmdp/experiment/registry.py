@@ -103,7 +103,7 @@ def name_of(component: Any) -> tuple[str, str] | None:
 def _register_systems() -> None:
     from jaxmdp import control
 
-    for system in (control.LinearSystem, control.PendulumSwingUp, control.CartPoleSwingUp):
+    for system in control.SYSTEMS.values():
         envs.register(f"{system.__name__}-v0", system)
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jaxmdp.lazy import on_first_use
 from jaxmdp.learners import features, schedules
 from jaxmdp.learners.actor_critic import ActorCritic, Reinforce
 from jaxmdp.learners.ddpg import DDPG, TD3
@@ -43,10 +44,5 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    """Import `ConvNet`, and so flax, on first use."""
-    if name == "ConvNet":
-        from jaxmdp.learners.convolutional import ConvNet
-
-        return ConvNet
-    raise AttributeError(f"module 'jaxmdp.learners' has no attribute {name!r}")
+# Importing it loads flax.
+__getattr__, __dir__ = on_first_use(__name__, {"convolutional": ["ConvNet"]})
