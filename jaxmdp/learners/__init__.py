@@ -1,7 +1,5 @@
 """Learners, all with the same `init`, `step` and `policy`, and `train` to run them."""
 
-from typing import Any
-
 from jaxmdp.lazy import on_first_use
 from jaxmdp.learners import features, schedules
 from jaxmdp.learners.actor_critic import ActorCritic, Reinforce
