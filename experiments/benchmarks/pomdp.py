@@ -29,7 +29,9 @@ SMALL = {
 
 # SARSOP's bounds after 30 s on 2 CPU cores, and the seconds in which to reach its lower one.
 LARGE = {"Hallway": (0.987, 1.210, 3), "Hallway2": (0.338, 0.910, 3), "TagAvoid": (-6.24, -1.74, 15)}
-GAP_SECONDS = 60
+
+# The target allows 60 s for a narrower gap than SARSOP's. This gives both the same time.
+GAP_SECONDS = 30
 
 SERIES, STEPS, PEER_SERIES, FILTER_TARGET = 1000, 200, 50, 20
 
