@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +11,9 @@ from typing import IO, Any, NamedTuple
 from jaxmdp import precision
 from jaxmdp.formats import cassandra, cassandra_writer, npz, table, table_writer
 from jaxmdp.formats.files import replacing
-from jaxmdp.model import MDP, Dense, ModelError, Options, Sparse
+from jaxmdp.model import MDP, ModelError, Options
+from jaxmdp.model.implicit import with_rows
+from jaxmdp.model.sharding import unsharded
 from jaxmdp.pomdp.model import POMDP
 
 
@@ -81,10 +84,12 @@ def save(path: str | os.PathLike[str], model: MDP | POMDP) -> None:
         write = _format(path).write
         if mdp is not model and write not in (npz.write, cassandra_writer.write):
             raise ModelError(f"a {path.suffix} file cannot hold a POMDP; save it as .pomdp or .npz")
+        mdp.require_single_steps("a file of it", "save the original")
         if precision.is_traced(model):
             raise ModelError("a model can only be saved outside jit, vmap and grad")
-        if not isinstance(mdp.transitions, Dense | Sparse):
-            raise ModelError(f"no file can hold transitions of type {type(mdp.transitions).__name__}")
+        if isinstance(model, MDP):
+            model = unsharded(model)
+            model = dataclasses.replace(model, transitions=with_rows(model.transitions))
         if model.batch_shape and write is not npz.write:
             raise ModelError(f"a {path.suffix} file cannot hold a batch; save it as .npz")
         model = precision.on_host(model)

@@ -57,7 +57,7 @@ class Program:
         if not callable(function):
             raise TypeError(f"{name} must be a function, not {type(function).__name__}")
         constants: list[Any] = []
-        codes = []
+        codes: list[_Code] = []
         for wide in (True, False) if precision.is_eager() else (jax.enable_x64.value,):
             # The narrow trace warns of each float64 that the function asks for.
             with jax.enable_x64(wide), warnings.catch_warnings(action="ignore" if codes else None):
@@ -103,7 +103,8 @@ def _trace(function: Callable[..., Any], name: str, examples: tuple[Any, ...], c
     variables: list[Var] = []
 
     def lifted(atom: Any) -> Any:
-        if not isinstance(atom, Literal) or atom.aval.shape or atom.aval.dtype.kind != "f":
+        kind: Any = atom.aval
+        if not isinstance(atom, Literal) or kind.shape or not jnp.issubdtype(kind.dtype, jnp.floating):
             return atom
         numbers.append(atom)
         variables.append(Var(atom.aval))
@@ -143,7 +144,8 @@ def _outline(node: Any) -> Any:
         return node.dtype, node.shape, node.tobytes()
     if not hasattr(node, "eqns"):
         return node
-    jaxpr, numbers = getattr(node, "jaxpr", node), {}
+    jaxpr = getattr(node, "jaxpr", node)
+    numbers: dict[Var, int] = {}
 
     def name(atom: Any) -> Any:
         if isinstance(atom, Literal):
@@ -156,10 +158,23 @@ def _outline(node: Any) -> Any:
         [
             (
                 x.primitive,
-                {key: _outline(y) for key, y in x.params.items()},
+                {key: _outline(y) for key, y in _settings(x).items()},
                 list(map(name, x.invars + x.outvars)),
             )
             for x in jaxpr.eqns
         ],
         list(map(name, jaxpr.outvars)),
     )
+
+
+def _settings(equation: Any) -> dict[str, Any]:
+    """Its parameters. Each trace wraps the derivative of a function such as `jax.nn.relu` anew, in vain."""
+    if equation.primitive.name == "custom_jvp_call":
+        call = equation.params["call_jaxpr"]
+        if (
+            (source := call.jaxpr.debug_info.func_src_info or "")
+            .partition(" at ")[2]
+            .startswith(jax.__path__[0])
+        ):
+            return {"call_jaxpr": call, "source": source}
+    return equation.params
