@@ -11,6 +11,7 @@ from jaxmdp import formats
 from jaxmdp.experiment.config import Config
 from jaxmdp.experiment.errors import ConfigError, blamed_on
 from jaxmdp.model import MDP
+from jaxmdp.pomdp.model import POMDP
 
 if TYPE_CHECKING:
     from jaxmdp.experiment.folder import Folder
@@ -21,9 +22,9 @@ _PLACES = ("problem.file", "learner.demonstrations", "learner.expert.folder")
 _POLICY_FILES = ("run.json", "config.yaml", "results/*.npz", "solutions/*.npz", "models/**/*")
 
 
-def model_file(file: str, discount: Any = None, **options: Any) -> MDP:
+def model_file(file: str, discount: Any = None, **options: Any) -> MDP | POMDP:
     """The model in a file, with the options of `jm.load`."""
-    return formats.load(file, discount, **options)  # type: ignore[return-value]
+    return formats.load(file, discount, **options)
 
 
 def policy_of_run(folder: str, cell: int | None = None, seed: int | None = None, greedy: bool = False) -> Any:
