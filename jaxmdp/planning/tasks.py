@@ -92,7 +92,7 @@ class Estimate:
         if not array.ndim:
             return Estimate(number=array)
         if not isinstance(space, Discrete):
-            raise ModelError(f"{name} must be a number or a function of the state, since states are vectors")
+            raise ModelError(f"{name} must be a number or a function of the state, for vector states")
         return Estimate(table=with_shape(array, (space.n,), (), name))
 
     def at(self, state: Array) -> Float[Array, ""]:
