@@ -102,7 +102,7 @@ def drone() -> None:
     )
 
 
-def mctx_search(mdp: jm.MDP, simulations: int) -> Callable[[], Any]:
+def mctx_search(mdp: jm.MDP, simulations: int, **options: Any) -> Callable[[], Any]:
     """Stochastic MuZero's search from every state, with the true model and a value of 0 at the leaves."""
     import mctx
 
@@ -127,7 +127,7 @@ def mctx_search(mdp: jm.MDP, simulations: int) -> Callable[[], Any]:
         return output, reached
 
     root = mctx.RootFnOutput(prior_logits=priors, value=zeros, embedding=states)
-    options = {"invalid_actions": ~mask, "dirichlet_fraction": 0.0, "temperature": 0.0}
+    options |= {"invalid_actions": ~mask, "dirichlet_fraction": 0.0, "temperature": 0.0}
     search = jax.jit(
         lambda key: mctx.stochastic_muzero_policy((), key, root, decide, happen, simulations, **options)
     )
@@ -146,12 +146,15 @@ def tree() -> None:
 
 def masks() -> None:
     """Count the forbidden actions that mctx expands, when they are given a prior of 0 below the root."""
+    import mctx
+
     mdp = jm.problems.garnet(0, 256, 4, 5, 0.9)
     mask = (np.random.default_rng(0).random((256, 4)) < 0.5) | (np.arange(4) == 3)
-    found = mctx_search(mdp.replace(mask=mask, reward=mdp.reward - 1), 256)().search_tree
-    nodes = found.embeddings
-    state, action = np.asarray(nodes.afterstate_embedding)[~np.asarray(nodes.is_decision_node)].T
-    print(f"  mctx expanded {(~mask[state, action]).sum():,} forbidden actions among {len(state):,}")
+    mdp = mdp.replace(mask=mask, reward=mdp.reward - 1)
+    for scaling in (mctx.qtransform_by_parent_and_siblings, mctx.qtransform_completed_by_mix_value):
+        nodes = mctx_search(mdp, 256, qtransform=scaling)().search_tree.embeddings
+        state, action = np.asarray(nodes.afterstate_embedding)[~np.asarray(nodes.is_decision_node)].T
+        print(f"  {scaling.__name__}: {(~mask[state, action]).sum():,} forbidden among {len(state):,}")
 
 
 def online() -> None:

@@ -55,8 +55,8 @@ def prioritised_sweeping(
 ) -> SweepSolution:
     """Solve by backing up one state at a time, and only where a successor's value has changed.
 
-    It pays when few values must move, as when `initial_value` solved a slightly different model. `jm.solve`
-    certifies the result, and finishes it if the backups have not settled after 200 for each state.
+    It makes few backups when few values must move, as when `initial_value` solved a slightly different model.
+    `jm.solve` certifies the result, and finishes it if they have not settled after 200 for each state.
 
     Args:
         max_backups: The most to make. If they run out, the values stay as they are, with a valid bound.

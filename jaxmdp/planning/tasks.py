@@ -111,8 +111,8 @@ def _points(grid: Grid, start: Any) -> Any:
         or not points.size
     ):
         raise ModelError(
-            f"start is {points.dtype} of shape {points.shape}, but it must be integers of shape {grid.shape}, "
-            "or several of those"
+            f"start is {points.dtype} of shape {points.shape}, but it must be integers of shape "
+            f"{grid.shape}, or several of those"
         )
     points = points.reshape(-1, *grid.shape)
     if not precision.is_traced(points) and not (inside := grid.contains(points)).all():
