@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy  # Its subpackages load on first use.
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from jaxmdp import bellman, precision
 from jaxmdp.model import MDP, Sparse
@@ -21,7 +21,7 @@ from jaxmdp.model.implicit import with_rows
 from jaxmdp.parallel import map_members, scalar_loop, whole_batch
 from jaxmdp.parallel.loops import read, write
 from jaxmdp.parallel.reductions import first_within, largest
-from jaxmdp.pytrees import leaf, pytree
+from jaxmdp.pytrees import AnyArray, leaf, pytree
 from jaxmdp.solvers.certificate import DEFAULT_TOL, Scales
 from jaxmdp.solvers.derivatives import differentiable, value_tangent
 from jaxmdp.solvers.method import bare, maximising
@@ -35,8 +35,8 @@ from jaxmdp.solvers.undiscounted.graph import Graph, on_graph
 class _Order:
     """The states, each after all that it leads to; and whether each state is on a cycle."""
 
-    states: Int[Array, "*batch s"] = leaf(1)
-    on_cycle: Bool[Array, "*batch s"] = leaf(1)
+    states: AnyArray = leaf(1)
+    on_cycle: AnyArray = leaf(1)
 
 
 def solve_acyclic(mdp: MDP, *, tol: float | None = None, throw: bool = True) -> Solution:
@@ -121,11 +121,10 @@ def _member(model: MDP, request: Request, order: _Order) -> tuple[Solution, Bool
     value = backward(reward)
 
     # The error solves the same problem, with each residual and its rounding as the reward.
-    own = value[:, None]
-    ahead, size = (
-        discount * rows.expect_of(lambda at, to, x=x: jnp.where(at != to, x[to], 0))
-        for x in (value, abs(value))
-    )
+    def elsewhere(x: Float[Array, " s"]) -> Float[Array, "s a"]:
+        return discount * rows.expect_of(lambda at, to: jnp.where(at != to, x[to], 0))
+
+    own, ahead, size = value[:, None], elsewhere(value), elsewhere(abs(value))
     residual = jnp.where(stuck, reward - own, reward + ahead - leaving * own)
     finite = jnp.where(jnp.isfinite(reward), abs(reward), 0)
     doubt = jnp.where(discount < 1, abs(own), leaving * abs(own))

@@ -153,7 +153,7 @@ def each_member(search: Callable[[Task], T], task: Task, name: str) -> T:
     if not batch:
         return jax.tree.map(_on_host, search(jax.tree.unflatten(structure, leaves)))
 
-    def member(index: tuple[int, ...], array: Any, rank: int) -> Any:
+    def member(index: Any, array: Any, rank: int) -> Any:
         if array.ndim == rank:
             return array
         return np.broadcast_to(array, batch + array.shape[array.ndim - rank :])[(*index, ...)]
@@ -182,5 +182,5 @@ def with_estimates(task: Task, **names: str) -> Task:
     """`task` with each field in `names` as an `Estimate`, unless it is None. Errors use the name."""
     space = space_of(grid_of(task.model))
     given = {field: getattr(task, field) for field in names if getattr(task, field) is not None}
-    found = {field: Estimate.of(x, names[field], space) for field, x in given.items()}
+    found: dict[str, Any] = {field: Estimate.of(x, names[field], space) for field, x in given.items()}
     return task._replace(heuristic=None, guarantee=None)._replace(**found)

@@ -108,7 +108,7 @@ class Online(Policy):
         def move(state: Array, bits: UInt32[Array, " 3"]) -> tuple[Array, Array, Array]:
             return self.advance(state, self.habit(state, self.allowed(state), bits[2]), bits[:2])
 
-        def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        def step(carry: Any) -> Any:
             time, weight, states, over, total = carry
             bits = randomness.Stream(seed, time).bits(over.shape[1], 3)
             moved, reward, ended = jax.vmap(jax.vmap(move), (0, None))(states, bits)

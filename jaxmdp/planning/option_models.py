@@ -59,15 +59,15 @@ def concrete_models(mdp: MDP, tables: list[Tables], batch: tuple[int, ...]) -> t
     models = [_sparse_model(mdp, graph.moves, own, batch, number) for number, own in enumerate(tables)]
     total, moves = actions + len(tables), graph.moves.tocoo()
     parts = [(moves.row // actions, moves.row % actions, moves.col % states, moves.data)]
-    for action, rows in enumerate((model.rows.tocoo() for model in models), actions):
-        parts.append((rows.row, np.full(rows.nnz, action), rows.col, rows.data))
+    for number, rows in enumerate(model.rows.tocoo() for model in models):
+        parts.append((rows.row, np.full(rows.nnz, actions + number), rows.col, rows.data))
     state, action, to, chance = map(np.concatenate, zip(*parts, strict=True))
     pairs = state.astype(np.int64) * total + action
     entries = Entries((*batch, states, total), pairs, to, chance.astype(mdp.dtype))
     if not isinstance(mdp.transitions, Dense):
         return entries.storage(entries.total(entries.probabilities != 0)), models
     require_dense_memory(shape := (*entries.shape, states), mdp.dtype.itemsize)
-    dense = precision.aligned_zeros(shape, mdp.dtype)
+    dense: Any = precision.aligned_zeros(shape, mdp.dtype)
     np.add.at(dense.reshape(-1, states), (pairs, to), entries.probabilities)
     return Dense(dense), models
 

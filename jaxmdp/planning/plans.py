@@ -53,7 +53,8 @@ def plan_of(known: Envelope, low: float, high: float, tol: Any, failure: Status,
         tol = max(DEFAULT_TOL, bound) if both and failure == Status.PRECISION else DEFAULT_TOL
     status = Status.CONVERGED if both and bound <= tol else failure
     numbers: Any = (known.sign * value + 0, *sorted([known.sign * low, known.sign * high]), bound, tol)
-    return Plan(*map(np.float64, numbers), np.int32(status), visited=known.expanded, **rest)  # type: ignore[misc, call-arg]
+    fields: Any = (*map(np.float64, numbers), np.int32(status))
+    return Plan(*fields, **rest | {"visited": known.expanded})
 
 
 @pytree

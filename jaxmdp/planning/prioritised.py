@@ -73,7 +73,8 @@ def prioritised_sweeping(
         _PATIENCE * mdp.num_states if max_backups is None else require_count(max_backups, "max_backups", 0)
     )
     budget = min(budget, _MOST_BACKUPS)
-    fixed = (with_stored_rows(bare(mdp)), dataclasses.replace(request, max_iterations=np.int32(budget)))
+    limit: Any = np.int32(budget)
+    fixed = (with_stored_rows(bare(mdp)), dataclasses.replace(request, max_iterations=limit))
     value, backups = map_members(_sweep, *(fixed if precision.is_eager() else lax.stop_gradient(fixed)))
     spent = (backups >= budget) & (max_backups is not None)
     steps = precision.namespace(spent).where(spent, 0, _MOST_BACKUPS) if max_backups is not None else None

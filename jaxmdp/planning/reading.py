@@ -82,7 +82,7 @@ class ModelReader:
             self._rows = precision.on_host(with_rows(self._rows.without_rewards()))
 
     def offers(self, states: Numbers) -> Offers:
-        mdp = self.mdp
+        mdp: Any = self.mdp
         allowed, ends, reward = mdp.mask[states], mdp.terminal[states], mdp.reward[states].astype(float)
         pairs, to, chances = self._moves(states)
         used = (allowed & ~ends[:, None]).ravel()[pairs]
@@ -92,10 +92,10 @@ class ModelReader:
     def _moves(self, states: Numbers) -> tuple[np.ndarray, ...]:
         if isinstance(rows := self._rows, RuleReader):
             return rows.offers(states)[-3:]
-        chances = rows.probabilities[states]
+        chances: Any = rows.probabilities[states]
         places = np.flatnonzero(chances)
         pairs, to = np.divmod(places, rows.width)
-        to = rows.next_states[states].ravel()[places] if isinstance(rows, Sparse) else to
+        to = np.ravel(rows.next_states[states])[places] if isinstance(rows, Sparse) else to
         if (extra := getattr(rows, "overflow", None)) is None:
             return pairs, to, chances.ravel()[places]
         own = (states[:, None] * self.actions + np.arange(self.actions)).ravel()
@@ -109,7 +109,11 @@ class ModelReader:
 def estimates(estimate: Estimate, name: str, grid: Grid, states: Numbers) -> Float[np.ndarray, " n"]:
     """`estimate` at each of `states`."""
     if estimate.function is None:
-        return np.full(len(states), estimate.number) if estimate.table is None else estimate.table[states]
+        return (
+            np.full(len(states), estimate.number)
+            if estimate.table is None
+            else np.asarray(estimate.table)[states]
+        )
     found = _in_chunks(_estimates, estimate, grid.point(states), 1).astype(float)
     if np.isnan(found).any():
         raise ModelError(f"state {grid[states[np.isnan(found).argmax()]]}: {name} is NaN")

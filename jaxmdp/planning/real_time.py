@@ -97,7 +97,7 @@ def _search(tol: Any, max_states: int, seed: int, task: Task) -> Plan:
 
     states, actions = known.numbers[known.slots[: known.expanded]], search.policy
     if isinstance(model, MDP):
-        table = np.asarray(task.model.mask).argmax(-1).astype(np.int32)  # type: ignore[arg-type]
+        table: Any = np.asarray(task.model.mask).argmax(-1).astype(np.int32)
         table[states] = actions
         interface = interface_of(known)
         interface = dataclasses.replace(interface, observations=Discrete(model.num_states))

@@ -72,7 +72,7 @@ def subgoal_option(
     else:
         env = envs.from_mdp(errand, time_limit=10 * mdp.num_states)
         learned = learner.policy(learners.train(learner, env, steps, key=key, records=1).state)
-        found = evaluate(errand, learned.mode(np.arange(mdp.num_states)))  # type: ignore[attr-defined]
+        found = evaluate(errand, learned.mode(np.arange(mdp.num_states)))
     # Outside the region the errand is over, but the option may start there.
     entering = bellman.greedy(model, found.value)
     policy = precision.namespace(inside, entering, found.policy).where(inside, found.policy, entering)

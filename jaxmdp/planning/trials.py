@@ -91,7 +91,7 @@ class Search:
             if self.exactly:
                 found, settled = now.solved(now.upper), True
                 value, bound = np.asarray(found.value, float)[now.slots], float(found.error_bound)
-                self.unproved = not np.isfinite(bound) and np.isfinite(value).all()
+                self.unproved = not np.isfinite(bound) and bool(np.isfinite(value).all())
                 now.upper[now.slots] = np.where(
                     np.isfinite(value), np.fmin(value + bound, now.upper[now.slots]), value
                 )
@@ -132,7 +132,7 @@ class Search:
 
     def _trials(self, now: Snapshot, regret: Any, exits: Numbers) -> bool:
         """Expand `exits` and what trials from them meet. False if the room ran out."""
-        known, slack = self.known, 0.0
+        known, slack = self.known, np.zeros(len(exits))
         wanted = int(known.expanded * _GROWTH) - len(exits)
         if wanted > 0 and np.isfinite(now.upper).any():
             detours = now.detours(regret)
@@ -141,7 +141,7 @@ class Search:
             near = near[np.isfinite(detours[near])]
             slack = np.append(np.full(len(exits), detours[near].max(initial=0)), np.zeros(len(near)))
             exits = np.append(exits, near)
-        at, slack = exits, np.broadcast_to(slack, exits.shape)
+        at = exits
         most, passed = known.expanded + len(exits) + max(known.expanded // 2, 256), []
         while len(at) and known.expanded < most:
             if not known.expand(at):

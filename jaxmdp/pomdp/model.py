@@ -84,6 +84,7 @@ class POMDP(_OverMDP):
         mdp = self.mdp
         if not isinstance(mdp, MDP):
             raise TypeError(f"POMDP(mdp, emissions) takes an MDP, not {type(mdp).__name__}")
+        mdp.require_single_steps("hiding its state", "use the model without them")
         mdp = mdp.tabulated()
         emissions = _shaped(as_array(self.emissions, "emissions"), mdp)
         labels = checked_labels(self.observation_labels, emissions.shape[-1], "observation_labels")
