@@ -54,7 +54,8 @@ def plan_of(known: Envelope, low: float, high: float, tol: Any, failure: Status,
     status = Status.CONVERGED if both and bound <= tol else failure
     numbers: Any = (known.sign * value + 0, *sorted([known.sign * low, known.sign * high]), bound, tol)
     fields: Any = (*map(np.float64, numbers), np.int32(status))
-    return Plan(*fields, **rest | {"visited": known.expanded})
+    rest["visited"] = known.expanded
+    return Plan(*fields, **rest)
 
 
 @pytree

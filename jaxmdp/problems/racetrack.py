@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -87,7 +88,7 @@ def racetrack(
     MDP(8 states, 9 actions, sparse, float64)
     """
     require_count(max_speed, "max_speed")
-    labels, next_states, crashes, starts = _moves(_rows(layout), max_speed)
+    labels, next_states, crashes, starts = _moves(_rows(layout), int(max_speed))
     slips = chance(slip, "slip", 0)
     return build(
         next_states,
@@ -146,9 +147,8 @@ def _moves(
 ) -> tuple[tuple, Int[np.ndarray, "s 9 2"], Bool[np.ndarray, "s 9 2"], Bool[np.ndarray, " s"]]:
     """The labels; where each action leads and whether it crashes, if it works and if not; and the starts."""
     grid = np.array([list(row) for row in rows])
-    limit = min(limit, max(grid.shape))
     shape = (*grid.shape, 2 * limit + 1, 2 * limit + 1)
-    require_room(finish := int(np.prod(shape)), 9, 2)
+    require_room(finish := math.prod(shape), 9, 2)
     walled, offset = np.pad(grid, limit, constant_values="#"), np.array([0, 0, limit, limit])
 
     def numbers(cells: np.ndarray, speeds: np.ndarray) -> np.ndarray:
