@@ -157,15 +157,11 @@ def _dense_model(dense: Any, reward: Any, discount: Any, *tables: Any) -> Option
     starts, weights, goes_on, faulty = (x if x.dtype == bool else x.astype(dense.dtype) for x in tables)
     step, states = product(weights[:, None], dense)[:, 0], len(dense)
     links = lax.stop_gradient(step * goes_on[None]) > 0
-    _, active = lax.while_loop(
-        lambda pair: (pair[0] != pair[1]).any(),
-        lambda pair: (pair[1], pair[1] | (pair[1][:, None] & links).any(0)),
-        (jnp.zeros_like(starts), starts),
-    )
-    running = jnp.where(active[:, None], discount * step * goes_on[None], 0)
-    right = jnp.where(
-        active[:, None], jnp.concatenate([step * (1 - goes_on[None]), _paid(weights, reward)], 1), 0
-    )
+    ending = step * (1 - goes_on[None])
+    # States that it cannot be in are solved for too: the derivative at a chance of 0 needs their models.
+    active, solvable = _spread(links, starts), _spread(links.T, (ending > 0).any(1) | (discount < 1))
+    running = jnp.where(solvable[:, None], discount * step * goes_on[None], 0)
+    right = jnp.where(solvable[:, None], jnp.concatenate([ending, _paid(weights, reward)], 1), 0)
     # Its transpose has a dominant diagonal, so the factorisation exchanges no rows and keeps exact zeros.
     factors = jax.scipy.linalg.lu_factor(jnp.eye(states, dtype=dense.dtype) - running.T)
     found = jax.scipy.linalg.lu_solve(factors, right, trans=1)
@@ -173,7 +169,15 @@ def _dense_model(dense: Any, reward: Any, discount: Any, *tables: Any) -> Option
     found = jnp.concatenate([rows, sums], 1)
     left = abs(right + product(running, found) - found)
     residuals = jnp.stack([left[:, :states].sum(1), left[:, states]], 1)
-    # At discount 1, an option that may never end has a row that falls short of 1.
-    whole = (discount < 1) | (abs(rows.sum(1) - 1) < 1e-3)
-    valid = (~active | (~faulty & whole & (sums[:, 2] > 0))).all()
+    valid = (~active | (~faulty & solvable & (sums[:, 2] > 0))).all()
+    sums, residuals = (jnp.where(active[:, None], x, 0) for x in (sums, residuals))
     return OptionModel(jnp.where(starts[:, None], rows, 0), sums, residuals, valid)
+
+
+def _spread(links: Any, first: Any) -> Any:
+    """The states to which `links` [s, s] lead from `first`, those included."""
+    return lax.while_loop(
+        lambda pair: (pair[0] != pair[1]).any(),
+        lambda pair: (pair[1], pair[1] | (pair[1][:, None] & links).any(0)),
+        (jnp.zeros_like(first), first),
+    )[1]
