@@ -65,7 +65,7 @@ def solve(
     """
     if has_options(mdp):
         given = {"method": method, "tol": tol, "max_iterations": max_iterations, "trace": trace}
-        return through_closed(solve, mdp, throw, initial_value=initial_value, **given)
+        return through_closed(solve, mdp, throw, initial_value=initial_value, progress=progress, **given)
     request = checked_request(mdp, method, tol, max_iterations, initial_value)
     run = watched(lambda request: differentiable(_solve, _tangent, bare(mdp), request), mdp, progress)
     return delivered(with_trace(run, request, trace), throw, mdp)
@@ -93,7 +93,7 @@ def evaluate(
         mdp = dataclasses.replace(mdp, audit=dataclasses.replace(mdp.audit, valid=mdp.audit.valid & valid))
         given = {"method": method, "tol": tol, "max_iterations": max_iterations, "trace": trace}
         given |= {"policy": with_last_state(policy, -rank), "initial_value": initial_value}
-        return through_closed(evaluate, mdp, throw, **given)
+        return through_closed(evaluate, mdp, throw, progress=progress, **given)
     request = checked_request(mdp, method, tol, max_iterations, initial_value, _EVALUATIONS)
     policy, _, valid = checked_policy(mdp, policy)
 

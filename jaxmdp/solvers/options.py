@@ -18,6 +18,8 @@ def through_closed(solver: Callable[..., S], mdp: MDP, throw: bool, **options: A
     """What `solver(mdp, **options)` should return."""
     if "initial_value" in options:
         options["initial_value"] = closed_value(mdp, options["initial_value"])
+    if callable(listener := options.get("progress")):
+        options["progress"] = lambda report: listener(report._replace(value=report.value[:-1]))
     return delivered(opened(solver(closed(mdp), throw=False, **options)), throw, mdp)
 
 
