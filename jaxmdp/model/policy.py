@@ -44,12 +44,8 @@ def checked_table(
     xp = precision.namespace(policy, mask, terminal)
     state, pair = (("stage", "state"), ("stage", *PAIR)) if staged else (("state",), PAIR)
     if policy.dtype.kind in "iu" and policy.shape[-1:] == (states,):
-        square = policy.shape[-2:] == (states, actions) and policy.ndim == 2 and not batch
-        if square and xp is np and states > 1 and (abs(policy).sum(-1) == 1).all():
-            raise ModelError(
-                f"policy could be one-hot probabilities or a batch of {states} policies; "
-                "give probabilities as floats, or such a batch one more axis"
-            )
+        if not batch and xp is np:
+            require_unambiguous(policy, (states, actions), "policy")
         with_shape(policy, (states,), batch, "policy")
         inside = (policy >= 0) & (policy < actions)
         cause = f"the policy takes action {{}}, outside 0 to {actions - 1}"
@@ -75,6 +71,16 @@ def checked_table(
     return policy, rank, checks.valid
 
 
+def require_unambiguous(policy: Any, pairs: tuple[int, int], name: str) -> None:
+    """Refuse integers that read both ways, which takes as many states as actions."""
+    square = policy.shape == pairs and pairs[0] > 1 and not precision.is_traced(policy)
+    if square and (abs(policy).sum(-1) == 1).all():
+        raise ModelError(
+            f"{name} could be one-hot probabilities or a batch of {pairs[0]} policies; "
+            "give probabilities as floats, or such a batch one more axis"
+        )
+
+
 def follow(mdp: MDP, policy: PolicyArray, valid: Bool[Array, ""] | None = None) -> MDP:
     """One model, left with a single action in each state: whatever `policy` does there.
 
@@ -88,9 +94,10 @@ def follow(mdp: MDP, policy: PolicyArray, valid: Bool[Array, ""] | None = None) 
         transitions, reward = mdp.transitions.mix(weights), (weights * mdp.reward).sum(-1)
         cancellation = jnp.max((weights * abs(mdp.reward)).sum(-1) - abs(reward))
         # A mixed entry is a sum over actions, and the row that holds it can be as many times longer.
-        length = audit.row_length * mdp.num_actions
+        # With options the length also stands for their error, so it may be huge, and must not shrink.
+        length = jnp.minimum(audit.row_length, 2**30 // mdp.num_actions) * mdp.num_actions
         if isinstance(transitions, Dense):
-            length = jnp.minimum(length, mdp.num_states)
+            length = jnp.maximum(jnp.minimum(length, mdp.num_states), audit.row_length)
         audit = Audit(
             audit.valid, length + 2 * mdp.num_actions, audit.cancellation + lax.stop_gradient(cancellation)
         )

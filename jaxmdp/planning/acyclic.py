@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float
 from jaxmdp import bellman, precision
 from jaxmdp.model import MDP, Sparse
 from jaxmdp.model.checks import Checks
-from jaxmdp.model.closing import has_options
+from jaxmdp.model.closing import audited_by_decision, has_options
 from jaxmdp.model.dense import chosen
 from jaxmdp.model.implicit import with_rows
 from jaxmdp.parallel import map_members, scalar_loop, whole_batch
@@ -50,7 +50,7 @@ def solve_acyclic(mdp: MDP, *, tol: float | None = None, throw: bool = True) -> 
     102.0
     """
     if has_options(mdp):
-        return through_closed(solve_acyclic, mdp, throw, tol=tol)
+        return through_closed(solve_acyclic, audited_by_decision(mdp), throw, tol=tol)
     request = checked_request(mdp, None, tol, None, None)
     model = with_stored_rows(bare(mdp))
     if not precision.is_eager():

@@ -10,8 +10,9 @@ import numpy as np
 from jax import lax
 
 from jaxmdp import precision
-from jaxmdp.model import MDP, Dense
+from jaxmdp.model import MDP, Dense, ModelError
 from jaxmdp.model.checks import Checks
+from jaxmdp.model.closing import LONGEST_ROW
 from jaxmdp.model.fields import Audit, checked_labels
 from jaxmdp.model.implicit import with_rows
 from jaxmdp.model.mdp import finish
@@ -39,7 +40,10 @@ def with_options(mdp: MDP, options: Option | Iterable[Option]) -> MDP:
     base = dataclasses.replace(mdp, transitions=with_rows(mdp.transitions.without_rewards()))
     base = precision.on_host(base)
     shapes = [x.shape[:-1] for own in tables for x in (own.starts, own.goes_on, own.faulty)]
-    batch = np.broadcast_shapes(mdp.batch_shape, *shapes)
+    try:
+        batch = np.broadcast_shapes(mdp.batch_shape, *shapes)
+    except ValueError:
+        raise ModelError(f"the batch axes of the options do not broadcast: {sorted(set(shapes))}") from None
     transitions, models = (traced_models if precision.is_traced(base, tables) else concrete_models)(
         base, tables, batch
     )
@@ -74,7 +78,9 @@ def _labels(mdp: MDP, options: list[Option]) -> Any:
 def _audit(mdp: MDP, transitions: Any, tables: list[Tables], models: list[OptionModel], dtype: Any) -> Audit:
     """The error of the linear solves, stated as the rounding of a longer row.
 
-    A model is off by at most its residual times the option's expected discounted duration.
+    A model is off by at most its residual times the option's expected discounted duration. Below discount 1
+    the future is discounted for that long too, so the values are off by only residual / (1 - discount), as
+    if it were the rounding of one step.
     """
     parts = [(model.sums, model.residuals) for model in models]
     xp = precision.namespace(parts, transitions)
@@ -85,16 +91,22 @@ def _audit(mdp: MDP, transitions: Any, tables: list[Tables], models: list[Option
     residual = xp.maximum(rows, reward / xp.where(size > 0, size, 1)) / (np.finfo(dtype).eps / 2)
     # Each step's own row and reward are rounded, and so is the residual.
     mixed = xp.stack(xp.broadcast_arrays(*((own.weights > 0).sum(-1).max(-1) for own in tables))).max(0)
-    terms = steps * (residual + 2 * (mixed * (mdp.audit.row_length + 1.0) + 4))
+    terms = residual + 2 * (mixed * (mdp.audit.row_length + 1.0) + 4)
+    terms = terms * xp.where(mdp.discount < 1, 1, steps)
     valid = mdp.audit.valid & xp.isfinite(terms) & xp.isfinite(size.astype(dtype))
     for own, model in zip(tables, models, strict=True):
         valid = valid & own.valid & model.valid
     if isinstance(transitions, Dense):
-        longest = (transitions.probabilities > 0).sum(-1).max((-2, -1))
+        # As long as the row of a policy that mixes all the actions, which gets no more allowance.
+        longest = (transitions.probabilities > 0).any(-2).sum(-1).max(-1)
     else:
         extra = transitions.overflow
         longest = transitions.width + (0 if extra is None else np.diff(extra.starts).max(-1))
-    length = xp.fmin(xp.maximum(longest, mdp.audit.row_length) + 2 + xp.ceil(terms), 2.0**30)
+    length = xp.maximum(longest, mdp.audit.row_length) + 2 + xp.ceil(terms)
+    fits = length <= LONGEST_ROW
     if xp is np:
         Checks().require(valid | ~mdp.audit.valid, (), "an option's total reward is too large to hold")
-    return Audit(valid, length.astype(np.int32), (mdp.audit.cancellation + size).astype(dtype))
+        cause = "an option lasts about {} steps, too long to certify; let it end sooner"
+        Checks().require(fits | ~valid, (), cause, steps)
+    length = xp.fmin(length, LONGEST_ROW).astype(np.int32)
+    return Audit(valid & fits, length, (mdp.audit.cancellation + size).astype(dtype))

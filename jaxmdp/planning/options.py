@@ -11,6 +11,7 @@ from jaxmdp import precision
 from jaxmdp.model import MDP, ModelError
 from jaxmdp.model.checks import ROW_SUM_TOLERANCE, Checks, as_array, with_shape
 from jaxmdp.model.fields import Fields
+from jaxmdp.model.policy import require_unambiguous
 from jaxmdp.policies import Memoryless
 from jaxmdp.pytrees import AnyArray, pytree, static
 from jaxmdp.solvers.solution import Certified
@@ -101,10 +102,13 @@ def tables_of(mdp: MDP, option: Option, number: int) -> Tables:
 
 def _weights(mdp: MDP, policy: Any, name: str) -> Any:
     states, actions = mdp.num_states, mdp.num_actions
+    policy = policy.policy if isinstance(policy, Certified) else policy  # type: ignore[attr-defined]
     if isinstance(policy, Memoryless):
         policy = policy.probabilities(np.arange(states))
-    policy = as_array(policy.policy if isinstance(policy, Certified) else policy, name)  # type: ignore[attr-defined]
+    policy = as_array(policy, name)
     if policy.dtype.kind in "iu" and policy.shape[-1:] in ((), (states,)):
+        if not mdp.batch_shape:
+            require_unambiguous(policy, (states, actions), name)
         policy = precision.namespace(policy).broadcast_to(policy, (*policy.shape[:-1], states))
         policy = policy[..., None] == np.arange(actions, dtype=np.int32)
     elif policy.shape[-2:] != (states, actions):

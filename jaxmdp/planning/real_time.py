@@ -11,10 +11,11 @@ import numpy as np
 
 from jaxmdp import precision
 from jaxmdp.model import MDP, ModelError
-from jaxmdp.model.closing import closed, has_options, with_last_state
+from jaxmdp.model.closing import audited_by_decision, closed, has_options, with_last_state
 from jaxmdp.planning.envelope import Envelope, each_member, with_estimates
 from jaxmdp.planning.plans import Plan, Searched, Table, interface_of, plan_of
-from jaxmdp.planning.tasks import Estimate, Model, read_task
+from jaxmdp.planning.reading import estimates
+from jaxmdp.planning.tasks import Estimate, Model, grid_of, read_task
 from jaxmdp.planning.trials import Search
 from jaxmdp.policies import Tabular
 from jaxmdp.problems.task import Task
@@ -83,14 +84,11 @@ def real_time_dp(
 def _search(tol: Any, max_states: int, seed: int, task: Task) -> Plan:
     model, sign = task.model, 1 if task.model.sense == "max" else -1
     if has_options(model):
-        task = task._replace(model=precision.on_host(closed(model)))  # type: ignore[arg-type]
+        task = _without_options(task)
     worst, best = _extremes(task.model) if isinstance(task.model, MDP) else (-np.inf, np.inf)
     given = {"heuristic": (task.heuristic, best), "guarantee": (task.guarantee, worst)}
-    estimates = {name: x or Estimate(number=np.float64(sign * y)) for name, (x, y) in given.items()}  # type: ignore[arg-type]
-    if has_options(model):
-        tables = {name: x for name, x in estimates.items() if x.table is not None}
-        estimates |= {name: Estimate(table=with_last_state(x.table)) for name, x in tables.items()}
-    known = Envelope(task, estimates, max_states)
+    promised = {name: x or Estimate(number=np.float64(sign * y)) for name, (x, y) in given.items()}  # type: ignore[arg-type]
+    known = Envelope(task, promised, max_states)
     search = Search(known, tol, np.random.default_rng(seed))
     with np.errstate(invalid="ignore", over="ignore"):
         low, high, failure = search.run()
@@ -109,6 +107,19 @@ def _search(tol: Any, max_states: int, seed: int, task: Task) -> Plan:
     first = known.first[np.argmax(known.weights * (known.rows[known.first] >= 0))]
     action = actions[known.rows[first]]
     return plan_of(known, low, high, tol, failure, iterations=search.rounds, action=action, policy=policy)
+
+
+def _without_options(task: Task) -> Task:
+    """The task of the `closed` model. What the estimates promise does not extend to its last state."""
+    mdp: Any = task.model
+    if not (whole := audited_by_decision(mdp)).audit.valid:
+        raise ModelError("an option lasts too long for a search to bound its error; use jm.solve")
+    changes: dict[str, Any] = {"model": precision.on_host(closed(whole))}
+    for name in ("heuristic", "guarantee"):
+        if (given := getattr(task, name)) is not None:
+            table = estimates(given, name, grid_of(mdp), np.arange(mdp.num_states))
+            changes[name] = Estimate(table=with_last_state(table))
+    return task._replace(**changes)
 
 
 def _extremes(mdp: MDP) -> tuple[float, float]:

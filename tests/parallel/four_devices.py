@@ -192,3 +192,10 @@ def test_what_cannot_be_sharded():
     np.testing.assert_allclose(
         jm.bellman.q_values(jm.shard(tiny), [1.0, 2]), jm.bellman.q_values(tiny, [1.0, 2])
     )
+
+
+def test_a_sharded_model_with_options():
+    model = with_long_rows()
+    extended = jm.shard(jm.planning.with_options(model, jm.planning.Option(True, 0, np.arange(STATES) < 9)))
+    found, best = jm.solve(extended), jm.solve(model)
+    assert abs(found.value - best.value).max() <= found.error_bound + best.error_bound

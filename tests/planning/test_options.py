@@ -6,7 +6,7 @@ import jaxmdp as jm
 from experiments.reproductions import options as reproduction
 from jaxmdp import planning
 from jaxmdp.planning import Option, with_options
-from tests.planning.cases import ACTIONS, STATES, model, sweeps
+from tests.planning.cases import ACTIONS, STATES, arrays, model, sweeps
 
 KEY = jax.random.key(0)
 
@@ -18,6 +18,12 @@ def random_options(mdp, seed):
         Option(random.random(STATES) < 0.7, weights / weights.sum(1, keepdims=True), random.random(STATES)),
         Option(True, np.zeros(STATES, int), random.random(STATES) < 0.3),
     ]
+
+
+def waiting():
+    """At discount 1, pay 1 to wait or to leave."""
+    P = np.eye(2)[[[0, 1], [1, 1]]]
+    return jm.MDP.from_dense(P, [[1.0, 1], [0, 0]], 1, terminal=np.array([False, True]), sense="min")
 
 
 def unrolled(mdp, option):
@@ -162,6 +168,76 @@ def test_what_needs_single_steps_refuses(call, tmp_path):
 def test_a_bad_option_is_named(option, message):
     with pytest.raises(jm.ModelError, match=message):
         with_options(jm.problems.corridor(), [option])
+
+
+def test_options_that_do_not_fit_together_or_read_two_ways_are_refused():
+    with pytest.raises(jm.ModelError, match="batch axes of the options"):
+        with_options(model(0), [Option(True, 0, np.zeros((n, STATES))) for n in (2, 3)])
+    with pytest.raises(jm.ModelError, match=r"options\[0\].policy could be one-hot"):
+        with_options(waiting(), Option(True, np.eye(2, dtype=int), 0.5))
+    with pytest.raises(jm.ModelError, match="too long to certify"):
+        with_options(waiting(), Option(True, 0, 1e-10))
+
+
+@pytest.mark.slow
+def test_a_plan_serves_as_a_policy():
+    mdp = model(1)
+    plan = planning.real_time_dp(mdp)
+    reward, _ = unrolled(mdp, Option(True, np.asarray(plan.policy.mode(np.arange(STATES))), 0.0))
+    assert with_options(mdp, Option(True, plan, 0.0)).reward[0, -1] == pytest.approx(reward[0])
+
+
+@pytest.mark.slow
+def test_an_option_that_never_ends_leaves_a_tight_tol_in_reach():
+    to, chances, reward, *_ = arrays(1)
+    mdp = jm.MDP.from_successors(to, chances, reward, 0.999)
+    extended = with_options(mdp, Option(True, np.full((STATES, ACTIONS), 1 / ACTIONS), 0.0))
+    found = jm.solve(extended, tol=1e-7)
+    assert abs(found.value - sweeps(mdp, 40_000)).max() <= found.error_bound <= 1e-7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("chance", [1e-4, 1e-7])
+def test_the_bound_of_a_mixed_policy_covers_a_long_option(chance):
+    extended = with_options(waiting(), Option(True, 0, chance))
+    found = jm.evaluate(extended, np.array([[0, 0.5, 0.5], [1, 0, 0]]))
+    assert abs(found.value[0] - (1 + 1 / chance)) <= found.error_bound < 1e-6 / chance
+
+
+@pytest.mark.slow
+def test_the_derivative_at_a_sure_ending_counts_the_step_after(x64):
+    mdp, policy = model(1), np.zeros(STATES, int)
+    step, paid = np.asarray(mdp.to_dense())[:, 0], np.asarray(mdp.reward)[:, 0] * ~np.asarray(mdp.terminal)
+    slope = jax.grad(
+        lambda ends: with_options(mdp, Option(np.arange(STATES) == 0, policy, ends)).reward[0, -1]
+    )
+    np.testing.assert_allclose(slope(np.ones(STATES)), -0.9 * step[0] * paid, atol=1e-12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("heuristic", [9.0, lambda state: 9.0])
+def test_a_heuristic_need_not_hold_for_what_the_rows_lack(heuristic):
+    mdp = jm.MDP.from_dense(np.ones((1, 1, 1)), [[1.0]], 0.9, sense="min")
+    extended = with_options(mdp, Option(True, 0, 0.0)).replace(mask=np.array([[False, True]]))
+    plan = planning.real_time_dp(extended, heuristic=heuristic)
+    assert plan.lower_bound <= 10 <= plan.upper_bound < plan.lower_bound + 1e-5
+
+
+@pytest.mark.slow
+def test_progress_reports_the_models_own_states():
+    extended, reports = (
+        with_options(jm.problems.corridor(states=3000, discount=0.99), Option(True, 0, 0.5)),
+        [],
+    )
+    jm.solve(extended, "value_iteration", progress=reports.append)
+    assert {len(report.value) for report in reports} == {3000}
+
+
+@pytest.mark.slow
+def test_a_backward_pass_with_options_under_jit():
+    mdp = model(1, acyclic=True)
+    found = jax.jit(planning.solve_acyclic)(with_options(mdp, random_options(mdp, 2)))
+    assert abs(np.asarray(found.value) - sweeps(mdp)).max() <= float(found.error_bound) < 0.01
 
 
 def test_a_policy_is_read_only_where_the_option_can_be():
