@@ -6,11 +6,13 @@ streams are independent for any two keys (Salmon et al. 2011), so keys are count
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.interpreters import mlir
 from jaxtyping import Float, Int, PRNGKeyArray, UInt32
 
 from jaxmdp import precision
@@ -40,6 +42,23 @@ def as_seed(key: Any) -> UInt32[Array, " 2"]:
 def as_uniform(bits: UInt32[Array, "*shape"]) -> Float[Array, "*shape"]:
     """Strictly between 0 and 1."""
     return ((bits >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
+
+
+@functools.cache
+def allow_several_devices() -> None:
+    """Older JAX cannot compile Philox's `mulhi` for several devices, so it gets a form with the same bits."""
+    if jax.__version_info__ < (0, 12, 2):
+        mlir.register_lowering(jax.lax.mulhi_p, mlir.lower_fun(high_word, multiple_results=False))
+
+
+def high_word(x: Array, y: Array) -> Array:
+    """The upper half of a product of integers, by long multiplication of their halves."""
+    word, half = jnp.dtype(f"u{x.dtype.itemsize}"), 4 * x.dtype.itemsize
+    low = word.type(2**half - 1)
+    (x0, x1), (y0, y1) = ((z.astype(word) & low, z.astype(word) >> half) for z in (x, y))
+    first = x1 * y0 + (x0 * y0 >> half)
+    high = (x1 * y1 + (first >> half) + (x0 * y1 + (first & low) >> half)).astype(x.dtype)
+    return high - jnp.where(x < 0, y, 0) - jnp.where(y < 0, x, 0)
 
 
 class Stream:

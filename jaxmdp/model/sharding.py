@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from jaxmdp import precision, pytrees
+from jaxmdp import precision, pytrees, randomness
 from jaxmdp.model.checks import ModelError
 from jaxmdp.model.mdp import MDP, finish
 from jaxmdp.model.sharded import Rows, Sharded, map_by_state, spec_by_state
@@ -42,6 +42,8 @@ def shard(mdp: MDP, devices: Sequence[Any] | None = None) -> MDP:
     mesh = Mesh(np.array(devices), (STATES,))
     if isinstance(mdp.transitions, Sharded) and mdp.transitions.mesh == mesh:
         return mdp
+    if mesh.size > 1:
+        randomness.allow_several_devices()
     source = (mdp := unsharded(mdp)).transitions
     if 1 < mesh.size <= math.prod(pytrees.batch_shape(source)):
         return _by_member(mdp, list(devices))

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxmdp import precision
+from jaxmdp import precision, randomness
 from jaxmdp.parallel.hosts import fetched
 from jaxmdp.parallel.layout import Layout, block_of
 from jaxmdp.pytrees import leading_shape
@@ -104,6 +104,7 @@ def in_blocks(
         spec_of(layout, names, leading_shape(x, rank)) for x, rank in zip(leaves, ranks, strict=True)
     )
     whole = spec_of(layout, names, layout.shape)
+    randomness.allow_several_devices()
     return jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=whole, check_vma=False)(*leaves)
 
 

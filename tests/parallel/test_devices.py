@@ -5,10 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 from jaxmdp.parallel.layout import Layout, block_of
+from jaxmdp.randomness import high_word
 
 
 @pytest.mark.slow
@@ -38,3 +40,11 @@ def test_blocks_cover_a_batch(shape, workers, counts):
 
 def test_the_axis_with_the_large_arrays_is_cut():
     assert Layout.best((4, 8), 4, [np.zeros((8, 100)), np.zeros((4, 1))], [1, 0]).counts == (1, 4)
+
+
+@pytest.mark.parametrize("dtype", [np.uint32, np.int32])
+def test_the_high_word_of_a_product(dtype):
+    limits = np.iinfo(dtype)
+    x, y = np.random.default_rng(0).integers(limits.min, limits.max, (2, 100), dtype)
+    x[0] = y[0] = limits.max
+    assert jax.jit(high_word)(x, y).tolist() == [int(a) * int(b) >> 32 for a, b in zip(x, y, strict=True)]
