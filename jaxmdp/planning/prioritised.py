@@ -55,8 +55,8 @@ def prioritised_sweeping(
 ) -> SweepSolution:
     """Solve by backing up one state at a time, and only where a successor's value has changed.
 
-    It pays when few values must move, as when `initial_value` solved a slightly different model. `jm.solve`
-    certifies the result, and finishes it if the backups have not settled after 200 for each state.
+    It makes few backups when few values must move, as when `initial_value` solved a slightly different model.
+    `jm.solve` certifies the result, and finishes it if they have not settled after 200 for each state.
 
     Args:
         max_backups: The most to make. If they run out, the values stay as they are, with a valid bound.
@@ -73,7 +73,8 @@ def prioritised_sweeping(
         _PATIENCE * mdp.num_states if max_backups is None else require_count(max_backups, "max_backups", 0)
     )
     budget = min(budget, _MOST_BACKUPS)
-    fixed = (with_stored_rows(bare(mdp)), dataclasses.replace(request, max_iterations=np.int32(budget)))
+    limit: Any = np.int32(budget)
+    fixed = (with_stored_rows(bare(mdp)), dataclasses.replace(request, max_iterations=limit))
     value, backups = map_members(_sweep, *(fixed if precision.is_eager() else lax.stop_gradient(fixed)))
     spent = (backups >= budget) & (max_backups is not None)
     steps = precision.namespace(spent).where(spent, 0, _MOST_BACKUPS) if max_backups is not None else None
