@@ -67,7 +67,7 @@ def build_call(builder: Builder, config: Config) -> Call:
             raise ConfigError(f"planner: {name} takes {kind_of(takes)}, but this is {kind_of(type(model))}")
         model = env
     # Returns are discounted as the problem's values are, so that the two can be compared.
-    discount = arguments.get("discount", env.discount) if "problem" in config else 1.0
+    discount: Any = arguments.get("discount", env.discount) if "problem" in config else 1.0
     return Call(function, model, arguments, env, float(discount))
 
 
@@ -83,7 +83,7 @@ def plan_all(
     builder: Builder, config: Config, folder: Folder, claim: Callable[[], None], bar: Progress
 ) -> None:
     """Make the results that the folder lacks. Only a planner can check its arguments, so `claim` waits."""
-    cells, seeds, rows = cells_of(config), seeds_of(config), []
+    cells, seeds, rows = cells_of(config), seeds_of(config), list[dict[str, Any]]()
     bar.expect(len(cells) * len(seeds))
     for number, cell in enumerate(cells):
         made = None
