@@ -6,6 +6,7 @@ leads to one of a few stages, and the action decides only where each stage leads
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import jax
@@ -18,15 +19,18 @@ from jaxtyping import Bool, Float, Int
 from jaxmdp import precision
 from jaxmdp.model.chunks import each_state
 from jaxmdp.model.dense import product
-from jaxmdp.model.implicit import MOST_LISTED
 from jaxmdp.model.rule import Rule, numbers_of
 from jaxmdp.parallel import vectorize_members
 from jaxmdp.parallel.loops import gather
-from jaxmdp.pytrees import AnyArray, leaf, pytree
+from jaxmdp.pytrees import leaf, pytree
 
 _LEAST_SAVING = 4
 # Stages are told apart by where this many actions lead, and then checked against all of them.
 _TRIED_ACTIONS = 5
+# Of states times events: the most that are searched, and how many at once.
+_MOST_SEARCHED, _BLOCK = 2**26, 2**21
+# The most entries in each array of the short form.
+_MOST_HELD = 2**24
 
 
 @pytree
@@ -63,40 +67,62 @@ class SharedMoves:
         ]
 
 
-def shared_moves(rule: Rule, used: Bool[AnyArray, "s a"]) -> SharedMoves | None:
+def shared_moves(rule: Rule, used: Bool[np.ndarray, "s a"]) -> SharedMoves | None:
     """The short form of a concrete, sound rule, if it has one that is several times shorter."""
     (states, actions), events = used.shape, len(rule.events)
-    if (
-        min(actions, events) < _LEAST_SAVING
-        or states * events > 2 * MOST_LISTED
-        or _chance_takes_action(rule)
-    ):
+    if min(actions, events) < _LEAST_SAVING or states * events > _MOST_SEARCHED or _chance_takes_action(rule):
         return None
-    chances, marks = precision.on_host(vectorize_members(_marked_events, rule))
-    entries = np.flatnonzero((chances > 0) & used.any(-1, keepdims=True))
-    distinct = np.unique(marks := marks.ravel()[entries])
-    if not 0 < len(distinct) * actions <= min(states * actions * events // _LEAST_SAVING, MOST_LISTED):
-        return None
-    stage, example = np.searchsorted(distinct, marks).astype(np.int32), np.empty(len(distinct), np.int32)
-    # The state with the most actions in use knows best where a stage leads.
-    order = np.argsort(used.sum(-1).astype(np.min_scalar_type(actions))[entries // events], kind="stable")
-    example[stage[order]] = entries[order]
-    stages = np.full((states, events), -1, np.int32)
-    stages.ravel()[entries] = stage
-    next_states, agree = vectorize_members(_followed, rule, example, stages, used, ranks=(0, 1, 2, 2))
-    if not agree:
+    # The state with the most actions in use knows best where a stage leads, so it comes first.
+    counts = used.sum(-1)
+    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].astype(np.int32)
+    count = -(-len(order) * events // _BLOCK)
+    size = -(-len(order) // max(count, 1))
+    blocks = [np.resize(order[start : start + size], size) for start in range(0, len(order), max(size, 1))]
+
+    @functools.lru_cache(1)
+    def marked(number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The places in a block of the events that can happen, their chances and their marks."""
+        chances, marks = precision.on_host(
+            vectorize_members(_marked_events, rule, blocks[number], ranks=(0, 1))
+        )
+        entries = np.flatnonzero(chances[: len(order) - number * size] > 0)
+        return entries, chances.ravel()[entries], marks.ravel()[entries]
+
+    distinct, example = np.zeros(0, np.int64), np.zeros(0, np.int32)
+    for number, block in enumerate(blocks):
+        entries, _, marks = marked(number)
+        distinct, first = np.unique(np.concatenate([distinct, marks]), return_index=True)
+        if len(distinct) * actions > min(states * actions * events // _LEAST_SAVING, _MOST_HELD):
+            return None
+        example = np.concatenate([example, block[entries // events] * events + entries % events])[first]
+    if not len(distinct):
         return None
 
-    merged = scipy.sparse.csr_array(
-        (chances.ravel()[entries], (entries // events, stage)), (states, len(distinct))
-    )
-    lengths = np.diff(merged.indptr)
-    if len(distinct) <= 2 * lengths.max():
-        return SharedMoves(merged.toarray(), None, next_states)
-    filled = np.arange(lengths.max()) < lengths[:, None]
-    packed: list[Any] = [np.zeros(filled.shape, dtype) for dtype in (merged.dtype, np.int32)]
-    packed[0][filled], packed[1][filled] = merged.data, merged.indices
-    return SharedMoves(packed[0], packed[1], next_states)
+    next_states, parts = vectorize_members(_followed, rule, example.astype(np.int32), ranks=(0, 1)), []
+    for number, block in enumerate(blocks):
+        entries, chances, marks = marked(number)
+        stages = np.full((size, events), -1, np.int32)
+        stages.ravel()[entries] = stage = np.searchsorted(distinct, marks).astype(np.int32)
+        parts.append(scipy.sparse.csr_array((chances, (entries // events, stage)), (size, len(distinct))))
+        if states * int(np.diff(parts[-1].indptr).max()) > _MOST_HELD or not vectorize_members(
+            _agrees, rule, block, stages, used[block], next_states, ranks=(0, 1, 2, 2, 2)
+        ):
+            return None
+    return SharedMoves(*_packed(parts, blocks, states), next_states)
+
+
+def _packed(parts: list[Any], blocks: list[np.ndarray], states: int) -> tuple[Any, Any]:
+    """The `chances` and `stages` of `SharedMoves`, from a sparse matrix for each block of states."""
+    count, width = parts[0].shape[1], max(np.diff(part.indptr).max() for part in parts)
+    is_dense = count <= 2 * width
+    chances = precision.aligned_zeros((states, count if is_dense else width), parts[0].dtype)
+    stages = None if is_dense else precision.aligned_zeros(chances.shape, np.int32)
+    for part, block in zip(parts, blocks, strict=True):
+        rows, columns = np.nonzero(np.arange(width) < np.diff(part.indptr)[:, None])
+        chances[block[rows], part.indices if stages is None else columns] = part.data
+        if stages is not None:
+            stages[block[rows], columns] = part.indices
+    return chances, stages
 
 
 def _chance_takes_action(rule: Rule) -> bool:
@@ -111,7 +137,7 @@ def _chance_takes_action(rule: Rule) -> bool:
     return False
 
 
-def _marked_events(rule: Rule) -> tuple[Float[Array, "s e"], Int[Array, "s e"]]:
+def _marked_events(rule: Rule, states: Int[Array, " n"]) -> tuple[Float[Array, "n e"], Int[Array, "n e"]]:
     """The chance of each event, and a number that is the same for events that lead to the same stage."""
     tried = np.linspace(0, len(rule.actions) - 1, _TRIED_ACTIONS).round().astype(np.int32)
 
@@ -122,26 +148,37 @@ def _marked_events(rule: Rule) -> tuple[Float[Array, "s e"], Int[Array, "s e"]]:
             mark = mark * 6364136223846793005 + to
         return found.chance[0], mark
 
-    return each_state(in_state, len(rule.states), len(tried) * len(rule.events))
+    return each_state(lambda i: in_state(gather(states, i)), len(states), len(tried) * len(rule.events))
 
 
-def _followed(
-    rule: Rule, example: Int[Array, " stages"], stages: Int[Array, "s e"], used: Bool[Array, "s a"]
-) -> tuple[Int[Array, "stages a"], Bool[Array, ""]]:
-    """Where one `example` of each stage leads, and whether every event of that stage leads there too."""
-    grid, (states, events), actions = rule.states, stages.shape, numbers_of(rule.actions)
+def _after(rule: Rule, state: Int[Array, ""], event: Int[Array, ""]) -> Int[Array, " a"]:
+    grid = rule.states
+    found = jax.vmap(rule.outcome, (None, 0, None))(grid.point(state), numbers_of(rule.actions), event)
+    return jnp.clip(grid.index(found.next_state), 0, len(grid) - 1)
 
-    def after(state: Array, event: Array) -> Int[Array, " a"]:
-        found = jax.vmap(rule.outcome, (None, 0, None))(grid.point(state), actions, event)
-        return jnp.clip(grid.index(found.next_state), 0, states - 1)
 
-    table = each_state(lambda i: after(*jnp.divmod(gather(example, i), events)), len(example), len(actions))
+def _followed(rule: Rule, example: Int[Array, " stages"]) -> Int[Array, "stages a"]:
+    """Where one `example` of each stage leads."""
+    return each_state(
+        lambda i: _after(rule, *jnp.divmod(gather(example, i), len(rule.events))),
+        len(example),
+        len(rule.actions),
+    )
 
-    def agrees(state: Int[Array, ""]) -> Bool[Array, ""]:
-        own = gather(stages, state)
-        same = jax.vmap(after, (None, 0))(state, numbers_of(rule.events)) == gather(
-            table, jnp.maximum(own, 0)
-        )
-        return (same | (own < 0)[:, None] | ~gather(used, state)[None]).all()
 
-    return table, each_state(agrees, states, events * len(actions)).all()
+def _agrees(
+    rule: Rule,
+    states: Int[Array, " n"],
+    stages: Int[Array, "n e"],
+    used: Bool[Array, "n a"],
+    table: Int[Array, "stages a"],
+) -> Bool[Array, ""]:
+    """Whether every event of these states leads where `table` says that its stage does."""
+
+    def in_state(i: Int[Array, ""]) -> Bool[Array, ""]:
+        own = gather(stages, i)
+        found = jax.vmap(_after, (None, None, 0))(rule, gather(states, i), numbers_of(rule.events))
+        same = found == gather(table, jnp.maximum(own, 0))
+        return (same | (own < 0)[:, None] | ~gather(used, i)[None]).all()
+
+    return each_state(in_state, len(states), len(rule.events) * len(rule.actions)).all()
