@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from jaxmdp import precision
 from jaxmdp.model.assemble import Options, assemble, model_fields, read_options
@@ -22,10 +23,13 @@ from jaxmdp.model.function import Function
 from jaxmdp.model.grid import Grid
 from jaxmdp.model.layouts import Rows
 from jaxmdp.model.reachable import prospects, read_reachable
-from jaxmdp.model.rule import Prospect, Rule, numbers_of
+from jaxmdp.model.rule import Outcome, Point, Prospect, Rule
 from jaxmdp.model.shared import shared_moves
 from jaxmdp.parallel import vectorize_members
 from jaxmdp.parallel.reductions import fused_totals
+from jaxmdp.pytrees import pytree, static
+
+T = TypeVar("T")
 
 # Up to this many transitions are always written out; more only if a row is short, since then a solve is
 # mostly spent on steps that go state by state.
@@ -100,10 +104,44 @@ def _numbered(initial: Any, states: Grid) -> Any:
     return given.ravel() if given.shape == states.sizes else given
 
 
+@pytree
+class _Reader:
+    """A rule, and whether it `is_traced`, so that it may be differentiated."""
+
+    rule: Rule
+    is_traced: bool = static()
+
+    @staticmethod
+    def of(rule: Rule) -> _Reader:
+        return _Reader(rule, precision.is_traced(rule.step, rule.probability))
+
+    def each_state(self, function: Callable[[Point, Outcome], T]) -> T:
+        """`function` of each state and of its outcomes [a, e].
+
+        An outcome that is ignored may have a NaN derivative, which even a factor of 0 would pass on. So
+        outcomes that are in use are differentiated in its place.
+        """
+        rule, (actions, events) = self.rule, (len(self.rule.actions), len(self.rule.events))
+        states, point_of = len(rule.states), rule.states.point
+        if self.is_traced:
+            going = point_of(each_state(lambda state: rule.ends(point_of(state)), states, 1).argmin())
+
+        def guarded(point: Point) -> Outcome:
+            point = jnp.where(rule.ends(point), going, point)
+            to, reward, chance = lax.stop_gradient(rule).every_outcome(point)
+            kept = jnp.isfinite(reward) & jnp.isfinite(chance) & rule.allowed(point)[:, None]
+            places = jnp.where(kept, jnp.arange(actions * events).reshape(kept.shape), kept.argmax())
+            again = jax.vmap(jax.vmap(partial(rule.outcome, point)))(*jnp.divmod(places, events))
+            return Outcome(to, jnp.where(kept, again.reward, reward), jnp.where(kept, again.chance, chance))
+
+        outcomes = guarded if self.is_traced else rule.every_outcome
+        return each_state(lambda i: function(point_of(i), outcomes(point_of(i))), states, actions * events)
+
+
 def _tabulated(rule: Rule, discount: Any, options: Options) -> dict[str, Any]:
     grid, shape = rule.states, (len(rule.states), len(rule.actions), len(rule.events))
     require_memory(shape, _BYTES_FOR_A_TRANSITION, "Leave `tabulate` out, and they are worked out as needed.")
-    found = precision.on_host(vectorize_members(_every_prospect, rule))
+    found = precision.on_host(vectorize_members(_every_prospect, _Reader.of(rule)))
     if not precision.is_traced(found):
         rule.require_sound(grid.point(np.arange(len(grid))), found)
     next_state, reward, chance = found.outcomes
@@ -117,9 +155,8 @@ def _tabulated(rule: Rule, discount: Any, options: Options) -> dict[str, Any]:
     return assemble(layout, None, discount, options | {"mask": found.allowed, "terminal": found.ends})
 
 
-def _every_prospect(rule: Rule) -> Prospect:
-    work = len(rule.actions) * len(rule.events)
-    return each_state(lambda state: rule.prospect(rule.states.point(state)), len(rule.states), work)
+def _every_prospect(reader: _Reader) -> Prospect:
+    return reader.each_state(reader.rule.prospect)
 
 
 class _Survey(NamedTuple):
@@ -132,7 +169,7 @@ class _Survey(NamedTuple):
 
 
 def _swept(rule: Rule, discount: Any, options: Options) -> dict[str, Any]:
-    found = precision.on_host(vectorize_members(_survey, rule))
+    found = precision.on_host(vectorize_members(_survey, _Reader.of(rule)))
     fields, labels = read_options(found.reward.shape, found.reward.dtype, options)
     concrete = precision.is_eager()
     if concrete and not found.sound.all():
@@ -158,12 +195,12 @@ def _swept(rule: Rule, discount: Any, options: Options) -> dict[str, Any]:
     )
 
 
-def _survey(rule: Rule) -> _Survey:
+def _survey(reader: _Reader) -> _Survey:
     """One pass over every transition, which keeps a few numbers for each pair."""
+    rule = reader.rule
 
-    def in_state(state: Int[Array, ""]) -> _Survey:
-        point = rule.states.point(state)
-        next_state, reward, chance = jax.vmap(rule.outcomes, (None, 0))(point, numbers_of(rule.actions))
+    def in_state(point: Point, outcomes: Outcome) -> _Survey:
+        next_state, reward, chance = outcomes
         fine = (chance == 0) | ((chance > 0) & rule.states.contains(next_state))
         finite = jnp.isfinite(reward)
         chance = jnp.where(jnp.isfinite(chance), chance, 0)
@@ -182,4 +219,4 @@ def _survey(rule: Rule) -> _Survey:
         cancellation = lax.stop_gradient(jnp.where(used, size - abs(mean), 0).max())
         return _Survey(scale, scale * mean, allowed, ends, sound, cancellation)
 
-    return each_state(in_state, len(rule.states), len(rule.actions) * len(rule.events))
+    return reader.each_state(in_state)

@@ -76,7 +76,8 @@ def _traced(given: Structure, R: Any) -> Operator:
         raise ModelError(
             f"expect returns shape {shape}, but R has shape {R.shape}; both must be [states, actions]"
         )
-    dtype = precision.model_dtype(R, expectation.results)
+    # An operator that rounds to float32 is no more exact for float64 rewards.
+    dtype = precision.model_dtype(expectation.results)
     if dtype != value.dtype:
         expectation = _program(given.expect, "expect", None, value := value.update(dtype=dtype))
     number, actions = (jax.ShapeDtypeStruct(x, np.int32) for x in ((), (states,)))

@@ -6,6 +6,7 @@ reach the model, and two functions that differ only in their numbers share their
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +28,8 @@ class _Code:
 
     def __init__(self, jaxpr: Any, slots: list[int], inputs: list[Any], results: Any) -> None:
         self.jaxpr, self.slots, self.inputs, self.results = jaxpr, slots, inputs, results
-        self._identity = (_outline(jaxpr), slots, jax.tree.structure(results))
+        self.is_wide = jax.enable_x64.value
+        self._identity = (_outline(jaxpr), self.is_wide, slots, jax.tree.structure(results))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Code) and self._identity == other._identity
@@ -53,16 +55,29 @@ class Program:
         """Trace `function` on arguments with the shapes and types of `examples`.
 
         Outside a transformation it is traced at both precisions, since the caller's own `jit` may use either.
+        It has to work only at the caller's. With 64-bit types, one that needs 32-bit integers is given those.
         """
         if not callable(function):
             raise TypeError(f"{name} must be a function, not {type(function).__name__}")
         constants: list[Any] = []
-        codes: list[_Code] = []
-        for wide in (True, False) if precision.is_eager() else (jax.enable_x64.value,):
-            # The narrow trace warns of each float64 that the function asks for.
-            with jax.enable_x64(wide), warnings.catch_warnings(action="ignore" if codes else None):
-                codes.append(_trace(function, name, examples, constants))
-        return Program(tuple(constants), tuple(codes))
+        own = jax.enable_x64.value
+        short = tuple(x.update(dtype=np.int32) if x.dtype == np.int64 else x for x in examples)
+
+        def attempt(wide: bool, arguments: tuple[Any, ...]) -> _Code | None:
+            # Types that do not match show as errors of many kinds, and in `x.at[i].set` as a warning. The
+            # narrow trace also warns of each float64 that the function asks for.
+            with jax.enable_x64(wide), warnings.catch_warnings(), contextlib.suppress(Exception):
+                warnings.simplefilter("error" if wide else "ignore", FutureWarning if wide else Warning)
+                return _trace(function, name, arguments, constants)
+            return None
+
+        wide = (attempt(True, examples) or attempt(True, short)) if own or precision.is_eager() else None
+        narrow = attempt(False, short) if wide and precision.is_eager() else None
+        if own:
+            wide = wide or _trace(function, name, examples, constants)
+        else:
+            narrow = narrow or _trace(function, name, short, constants)
+        return Program(tuple(constants), tuple(filter(None, (wide, narrow))))
 
     @property
     def results(self) -> Any:
@@ -71,6 +86,8 @@ class Program:
 
     def __call__(self, *arguments: Any) -> Any:
         code = self.codes[0 if jax.enable_x64.value else -1]
+        if code.is_wide and not jax.enable_x64.value:
+            raise ModelError("this model's functions need 64-bit types; set jax_enable_x64 to transform it")
         *arrays, numbers = (self.constants[slot] for slot in code.slots)
         scalars = (numbers[i] for i in range(len(numbers) - 1))
         given = zip((*arrays, *scalars, *arguments), code.inputs, strict=True)

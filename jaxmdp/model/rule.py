@@ -74,7 +74,8 @@ class Rule:
             )
         if sense not in ("max", "min"):
             raise ModelError(f"sense must be 'max' or 'min', not {sense!r}")
-        points = [jax.ShapeDtypeStruct(grid.shape, np.int32) for grid in grids]
+        # JAX's default integers: of 32-bit ones, `state / 2` would be float32 at any precision.
+        points = [jax.ShapeDtypeStruct(grid.shape, np.int64) for grid in grids]
 
         def traced(function: Any, name: str, count: int, read: Callable[[Any], Any]) -> Program:
             if not callable(function):
@@ -121,8 +122,12 @@ class Rule:
     def ends(self, state: Point) -> Bool[Array, ""]:
         return jnp.bool(False) if self.terminal is None else self.terminal(state)
 
-    def prospect(self, state: Point) -> Prospect:
-        outcomes = jax.vmap(self.outcomes, (None, 0))(state, numbers_of(self.actions))
+    def every_outcome(self, state: Point) -> Outcome:
+        """The outcome of each action and event."""
+        return jax.vmap(self.outcomes, (None, 0))(state, numbers_of(self.actions))
+
+    def prospect(self, state: Point, outcomes: Outcome | None = None) -> Prospect:
+        outcomes = self.every_outcome(state) if outcomes is None else outcomes
         forbidden = ((outcomes.reward == self.forbidding) & (outcomes.chance > 0)).any(-1)
         return Prospect(outcomes, self.allowed(state) & ~forbidden, self.ends(state))
 
@@ -177,8 +182,15 @@ def _moved(found: Any, states: Grid) -> tuple[Point, Array]:
             f"step returns a next state of type {next_state.dtype}{list(next_state.shape)}, "
             f"but it must be integers of shape {list(states.shape)}"
         )
-    if next_state.dtype.itemsize == 8:
-        # Narrowing must not wrap a state that is far outside back into the grid.
-        next_state = jnp.minimum(next_state, 2**31 - 1)
-        next_state = next_state if next_state.dtype.kind == "u" else jnp.maximum(next_state, -(2**31))
-    return next_state.astype(jnp.int32).reshape(states.shape), _one(found[1], "the reward of step", "fiub")
+    # Part by part, since XLA then never builds the vector that the user's function joined.
+    parts = [next_state.ravel()[i] for i in range(next_state.size)]
+    next_state = jnp.stack([_narrowed(x) for x in parts])
+    return next_state.reshape(states.shape), _one(found[1], "the reward of step", "fiub")
+
+
+def _narrowed(number: Array) -> Array:
+    """As int32, without wrapping a state that is far outside back into the grid."""
+    if number.dtype.itemsize == 8:
+        number = jnp.minimum(number, 2**31 - 1)
+        number = number if number.dtype.kind == "u" else jnp.maximum(number, -(2**31))
+    return number.astype(jnp.int32)

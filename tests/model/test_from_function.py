@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 import jaxmdp as jm
-from jaxmdp.model import chunks, implicit
+from jaxmdp.model import chunks, implicit, shared
 from tests.reference import Case, optimal_value, policy_value
 
 SHAPE, ACTIONS, EVENTS = (4, 3), 3, 5
@@ -184,6 +185,51 @@ def test_models_that_differ_in_numbers_share_their_code_and_stack():
     assert jm.stack([cheap, walk(2)]).reward[1, 2, 1] == 0
 
 
+def with_reward(reward, **changes):
+    usual = {"states": 4, "actions": 2, "events": 1, "discount": 0.5}
+    return jm.MDP.from_function(lambda s, a, e: (s, reward(s, a)), lambda *_: 1, **usual | changes)
+
+
+def test_arithmetic_on_the_arguments_is_64_bit():
+    mdp = with_reward(lambda s, a: jnp.sqrt(s) + a / 3 + (s * 50_000) ** 2 % 7)
+    s, a = np.ogrid[:4, :2]
+    np.testing.assert_allclose(mdp.reward, np.sqrt(s) + a / 3 + (s * 50_000) ** 2 % 7, rtol=1e-15)
+
+
+@pytest.mark.parametrize(
+    "reward",
+    [
+        lambda s, a: lax.scan(lambda x, y: (x + y.sum(), None), s, a[None])[0],
+        lambda s, a: lax.cond(a > 0, lambda: s + 1, lambda: s.astype(jnp.int32)),
+        lambda s, a: jnp.zeros(1, jnp.int32).at[0].set(s + a)[0],
+        lambda s, a: s + lax.cond(a > 0, lambda: np.float32(1), lambda: jnp.zeros(())),
+    ],
+)
+def test_a_function_that_runs_for_the_user_is_accepted(reward):
+    np.testing.assert_array_equal(with_reward(reward).reward, np.add(*np.ogrid[:4, :2]))
+
+
+def test_a_function_may_need_the_flag(x64):
+    mdp = with_reward(lambda s, a: s * 10**10, tabulate=False)
+    assert mdp.reward[3, 0] == 3e10
+    with jax.enable_x64(False), pytest.raises(jm.ModelError, match="need 64-bit types"):
+        jax.jit(jm.bellman.q_values)(mdp, np.zeros(4))
+
+
+@pytest.mark.parametrize("tabulate", [True, False])
+def test_what_is_ignored_does_not_spoil_a_derivative(tabulate):
+    def utility(income):
+        wealth = income * jnp.arange(-1.0, 3)
+        return with_reward(
+            lambda s, a: jnp.sqrt(wealth[s] - a + 1),
+            mask=lambda s, a: a <= s - 1,
+            terminal=lambda s: s == 0,
+            tabulate=tabulate,
+        ).reward.sum()
+
+    assert float(jax.jit(jax.grad(utility))(3.0)) == pytest.approx(1 / 4 + 3**-0.5 / 2 + 7**-0.5 + 6**-0.5)
+
+
 def test_a_float64_model_runs_inside_a_float32_jit():
     mdp, case = from_tables(*tables(), tabulate=False), twin(*tables())
     solution = jax.jit(jm.evaluate)(mdp, np.ones(12, np.int32))
@@ -286,8 +332,11 @@ def inventory(step):
     )
 
 
+@pytest.mark.parametrize("block", [shared._BLOCK, pytest.param(130, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("exception", [False, True])
-def test_shared_moves_are_used_only_if_they_always_hold(exception):
+def test_shared_moves_are_used_only_if_they_always_hold(exception, block, monkeypatch):
+    monkeypatch.setattr(shared, "_BLOCK", block)
+
     def step(s, a, e):
         return jnp.maximum(s + a - e, 0) - (exception & (s == 20) & (a == 1) & (e == 4)), 1.0
 

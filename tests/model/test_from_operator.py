@@ -124,6 +124,17 @@ def test_what_is_not_an_expectation_is_refused(expect, states, message):
         jm.MDP.from_operator(expect, np.zeros((states, 2)), 0.9)
 
 
+def test_an_operator_that_needs_float32_makes_a_float32_model():
+    kernel = jnp.array([[[0.25, 0.75]]], jnp.float32)
+
+    def expect(v):
+        return jax.lax.conv(jnp.append(v, v[0])[None, None], kernel, (1,), "VALID")[0].T
+
+    mdp = jm.MDP.from_operator(expect, np.ones((3, 1)), 0.9)
+    assert mdp.dtype == np.float32
+    np.testing.assert_array_equal(mdp.to_dense()[2, 0], [0.75, 0, 0.25])
+
+
 def test_a_wrong_short_cut_is_refused():
     with pytest.raises(jm.ModelError, match="differs from expect"):
         jm.MDP.from_operator(shifted, np.zeros((9, 2)), 0.9, chosen=lambda v, actions: v)
