@@ -86,6 +86,7 @@ def _traced(given: Structure, R: Any) -> Operator:
         given.chosen and _program(given.chosen, "chosen", (states,), value, actions),
         given.sample
         and _program(given.sample, "sample", (), jax.eval_shape(jax.random.key, 0), number, number),
+        given.rows and Program.of(given.rows, "rows", actions),
         None,
         np.ones((), dtype if precision.is_eager() else precision.allowed(dtype)),
         states if given.terms is None else require_count(given.terms, "terms"),

@@ -88,13 +88,24 @@ class Implicit:
         return self
 
     @property
+    def successors(self) -> int | None:
+        """How many next states `rows_of` lists for a pair, or None if it cannot."""
+        return None
+
+    def rows_of(self, actions: Int[Array, "s n"]) -> Sparse:
+        """The rows of some actions in each state."""
+        raise NotImplementedError
+
+    @property
     def listed_size(self) -> int:
         """How many transitions `listed` holds."""
-        return math.prod(self.shape) * self.shape[0]
+        return math.prod(self.shape) * (self.successors or self.shape[0])
 
     def listed(self) -> Dense | Sparse:
         """The same transitions, written out."""
-        return Dense(self.to_dense())
+        if self.successors is None:
+            return Dense(self.to_dense())
+        return self.rows_of(lax.broadcasted_iota(jnp.int32, self.shape, 1))
 
     @property
     def is_listable(self) -> bool:
@@ -173,6 +184,13 @@ class _Chosen(_Derived):
 
     def derive(self, stored: Dense | Sparse) -> Dense | Sparse:
         return stored.restrict(self.actions)
+
+    @property
+    def successors(self) -> int | None:
+        return self.inner.successors
+
+    def rows_of(self, actions: Int[Array, "s 1"]) -> Sparse:
+        return self.inner.rows_of(self.actions[:, None])
 
     def sample(self, key: PRNGKeyArray, state: Int[Array, ""], action: Int[Array, ""]) -> Draw:
         return self.inner.without_rewards().sample(key, state, self.actions[state])

@@ -286,7 +286,7 @@ class MDP:
         return vectorize_members(_to_dense, self.transitions)
 
     def tabulated(self) -> MDP:
-        """The same model with its transitions stored: sparse for a function, and dense for an operator."""
+        """The same model with its transitions stored: sparse, but dense for most operators."""
         if not isinstance(source := self.transitions, Implicit):
             return self
         size = (*pytrees.batch_shape(source), source.listed_size)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,14 +14,16 @@ from jaxmdp import precision, randomness
 from jaxmdp.model.dense import chosen
 from jaxmdp.model.implicit import Draw, Implicit
 from jaxmdp.model.program import Program
+from jaxmdp.model.sparse import Sparse
 from jaxmdp.pytrees import AnyArray, leaf, pytree, static
 
 
 @pytree
 class Operator(Implicit):
-    """Implements `Transitions`. `MDP.from_operator` describes the three functions.
+    """Implements `Transitions`. `MDP.from_operator` describes the first three functions.
 
     Attributes:
+        rows: See `Structure`.
         scale: What makes each row sum to 1, or 0 for a row that is never used. It is boolean if the rows
             sum to 1 already, and None if all of them are also used.
         one: The number, whose type is the model's. A leaf follows the model through a change of precision.
@@ -29,6 +32,7 @@ class Operator(Implicit):
     expectation: Program
     under_policy: Program | None
     draw: Program | None
+    rows: Program | None
     scale: Float[Array, "*batch s a"] | Bool[Array, "*batch s a"] | None = leaf(2)
     one: Float[AnyArray, "*batch"] = leaf(0)
     terms: int = static()
@@ -53,6 +57,16 @@ class Operator(Implicit):
             return super().expect_chosen(actions, value)
         scale = None if self.scale is None else chosen(self.scale, actions)
         return _scaled(self.under_policy(value, actions).astype(self.dtype), scale)
+
+    @property
+    def successors(self) -> int | None:
+        return None if self.rows is None else self.rows.results[0].shape[-1]
+
+    def rows_of(self, actions: Int[Array, "s n"]) -> Sparse:
+        assert self.rows is not None
+        to, chances = jax.vmap(self.rows, 1, 1)(actions)
+        scale = None if self.scale is None else jnp.take_along_axis(self.scale, actions, 1)[..., None]
+        return Sparse(to.astype(jnp.int32), _scaled(chances.astype(self.dtype), scale), None)
 
     def sample(self, key: PRNGKeyArray, state: Int[Array, ""], action: Int[Array, ""]) -> Draw:
         if self.draw is None:

@@ -25,19 +25,24 @@ from jaxmdp.settings import require_count
 __all__ = ["Structure", "choice_and_shock", "factored", "post_decision"]
 
 Value = Float[Array, " s"]
+Rows = tuple[Int[Array, "s k"], Float[Array, "s k"]]
 
 # Traced once for each shape, so that two models of that shape are seen to have the same code.
 _expect = jax.jit(Sparse.expect)
 
 
 class Structure(NamedTuple):
-    """An operator, with the optional arguments of `MDP.from_operator` and its number of `states`."""
+    """An operator, with the optional arguments of `MDP.from_operator` and its number of `states`.
+
+    `rows(actions)` lists the next states and their chances at one action in each state, if they are few.
+    """
 
     expect: Callable[[Value], Float[Array, "s a"]]
     chosen: Callable[[Value, Int[Array, " s"]], Value] | None = None
     sample: Callable[[PRNGKeyArray, Int[Array, ""], Int[Array, ""]], Int[Array, ""]] | None = None
     terms: int | None = None
     states: int | None = None
+    rows: Callable[[Int[Array, " s"]], Rows] | None = None
 
     def __call__(self, value: Value) -> Float[Array, "s a"]:
         return self.expect(value)
@@ -68,6 +73,7 @@ def choice_and_shock(choices: int, shock: Any) -> Structure:
         lambda key, state, action: action * shocks + _draw(key, jnp.asarray(shock)[state % shocks]),
         shocks,
         choices * shocks,
+        lambda actions: (actions[:, None] * shocks + jnp.arange(shocks)[None], jnp.tile(shock, (choices, 1))),
     )
 
 
@@ -108,12 +114,18 @@ def post_decision(after: Any, P: Any) -> Structure:
             return _draw(key, jnp.asarray(P)[place])
         return jax.tree.map(jnp.asarray, rows).sample(key, place, 0)[0]
 
+    def successors(actions: Int[Array, " s"]) -> Rows:
+        place = chosen(jnp.asarray(places), actions)
+        to, chances = (jnp.asarray(x)[:, 0] for x in (rows.next_states, rows.probabilities))
+        return to.at[place].get(mode="clip"), chances.at[place].get(mode="fill", fill_value=0)
+
     return Structure(
         lambda value: gather(ahead(value), jnp.asarray(places)),
         lambda value, actions: gather(ahead(value), chosen(jnp.asarray(places), actions)),
         sample,
         max(int(lengths.max()), 1) if is_sparse else len(after),
         len(after),
+        successors if is_sparse and rows.overflow is None else None,
     )
 
 

@@ -184,10 +184,30 @@ def test_a_structure_is_its_matrix(make):
     structure, P = make(np.random.default_rng(0))
     mdp = jm.MDP.from_operator(structure, np.zeros((12, 4)), 0.9)
     np.testing.assert_allclose(mdp.to_dense(), P, atol=1e-15)
+    np.testing.assert_allclose(mdp.tabulated().to_dense(), P, atol=1e-15)
     again = jm.MDP.from_operator(make(np.random.default_rng(0))[0], np.zeros((12, 4)), 0.9)
     assert jax.tree.structure(again) == jax.tree.structure(mdp)
     drawn, _ = mdp.sample(jax.random.split(jax.random.key(0), 4000), 7, 2)
     np.testing.assert_allclose(np.bincount(drawn, minlength=12) / 4000, P[7, 2], atol=0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["choice_and_shock", "post_decision"])
+def test_a_large_structure_has_a_stationary_distribution(name):
+    """x counts down to 0, and there z spends 3/4 of the time at 0."""
+    shock, count = np.array([[0.9, 0.1], [0.3, 0.7]]), 3000
+    x, z = np.divmod(np.arange(2 * count), 2)
+    policy = np.maximum(x - 1, 0)
+    if name == "choice_and_shock":
+        structure, R = operators.choice_and_shock(count, shock), np.zeros((2 * count, count))
+    else:
+        after, P = (
+            np.stack([2 * policy + z, z - 9], 1),
+            scipy.sparse.kron(scipy.sparse.eye_array(count), shock),
+        )
+        structure, R, policy = operators.post_decision(after, P), np.where(after < 0, -np.inf, 0), 0 * x
+    chain = jm.chains.induced(jm.MDP.from_operator(structure, R, 0.9), policy)
+    np.testing.assert_allclose(jm.chains.stationary(chain), (x == 0) * (0.75 - z / 2), atol=1e-12)
 
 
 @pytest.mark.parametrize(
