@@ -230,6 +230,27 @@ def test_what_is_ignored_does_not_spoil_a_derivative(tabulate):
     assert float(jax.jit(jax.grad(utility))(3.0)) == pytest.approx(1 / 4 + 3**-0.5 / 2 + 7**-0.5 + 6**-0.5)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("tabulate", [True, False])
+def test_a_terminal_state_may_have_no_chances(tabulate):
+    """A population of 0 has no rate of events. From 1, it dies out with chance death / (death + 1)."""
+
+    def extinction(death):
+        mdp = jm.MDP.from_function(
+            lambda s, a, dies: (s + 1 - 2 * dies, dies),
+            lambda s, a, dies: jnp.where(dies, death * s, s) / ((death + 1) * s),
+            states=3,
+            actions=1,
+            events=2,
+            discount=0.9,
+            terminal=lambda s: s != 1,
+            tabulate=tabulate,
+        )
+        return jm.solve(mdp).value[1]
+
+    assert float(jax.jit(jax.grad(extinction))(3.0)) == pytest.approx(1 / 16, rel=1e-5)
+
+
 def test_a_float64_model_runs_inside_a_float32_jit():
     mdp, case = from_tables(*tables(), tabulate=False), twin(*tables())
     solution = jax.jit(jm.evaluate)(mdp, np.ones(12, np.int32))
