@@ -180,9 +180,11 @@ def _swept(rule: Rule, discount: Any, options: Options) -> dict[str, Any]:
     )
     transitions = Function(rule, found.scale)
     if concrete:
-        transitions = dataclasses.replace(transitions, shared=shared_moves(rule, found.scale > 0))
+        transitions = dataclasses.replace(transitions, shared=shared_moves(rule, np.asarray(found.scale > 0)))
     elif rule.terminal is not None and precision.is_traced(rule.probability):
-        transitions = dataclasses.replace(transitions, stand_in=found.ends.argmin().astype(np.int32))
+        transitions = Function(
+            dataclasses.replace(rule, stand_in=found.ends.argmin().astype(np.int32)), found.scale
+        )
     return (
         model_fields(
             fields,

@@ -33,7 +33,6 @@ class Function(Implicit):
         shared: The same moves in a shorter form, if the rule has one.
         pays: Whether a sample pays the rule's reward.
         first: If the rows are one device's block, the state at which that starts.
-        stand_in: A state that is read in place of a terminal one, whose chances may have NaN derivatives.
     """
 
     rule: Rule
@@ -41,7 +40,6 @@ class Function(Implicit):
     shared: SharedMoves | None = None
     pays: bool = static(default=True)
     first: Int[Array, ""] | None = leaf(0, default=None)
-    stand_in: Int[Array, "*batch"] | None = leaf(0, default=None)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -124,8 +122,8 @@ class Function(Implicit):
         """Next states, chances and rewards [n, e], made harmless where the rule may return anything."""
         grid = self.rule.states
         state = state if self.first is None else jnp.minimum(self.first + state, len(grid) - 1)
-        if self.stand_in is not None:
-            state = jnp.where(self.rule.ends(grid.point(state)), self.stand_in, state)
+        if self.rule.stand_in is not None:
+            state = jnp.where(self.rule.ends(grid.point(state)), self.rule.stand_in, state)
         found = jax.vmap(self.rule.outcomes, (None, 0))(grid.point(state), actions)
         chances, rewards = (jnp.where(jnp.isfinite(x), x, 0).astype(self.dtype) for x in found[:0:-1])
         return jnp.clip(grid.index(found.next_state), 0, len(grid) - 1), chances, rewards

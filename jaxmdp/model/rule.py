@@ -15,7 +15,7 @@ from jaxmdp import precision
 from jaxmdp.model.checks import ROW_SUM_TOLERANCE, ModelError
 from jaxmdp.model.grid import Grid
 from jaxmdp.model.program import Program
-from jaxmdp.pytrees import AnyArray, pytree, static
+from jaxmdp.pytrees import AnyArray, leaf, pytree, static
 
 Point = Int[Array, "*point"]
 
@@ -43,6 +43,9 @@ class Rule:
     """The dynamics behind `MDP.from_function`, for a space too large to sweep. Build one with `Rule.of`.
 
     Its methods take a state as a point of the grid `states`, and an action or an event by its number.
+
+    Attributes:
+        stand_in: The state that a sweep reads for a terminal one, whose chances may have NaN derivatives.
     """
 
     step: Program
@@ -53,6 +56,7 @@ class Rule:
     actions: Grid = static()
     events: Grid = static()
     sense: Literal["max", "min"] = static()
+    stand_in: Int[Array, "*batch"] | None = leaf(0, default=None)
 
     @staticmethod
     def of(

@@ -80,7 +80,7 @@ def shared_moves(rule: Rule, used: Bool[np.ndarray, "s a"]) -> SharedMoves | Non
     blocks = [np.resize(order[start : start + size], size) for start in range(0, len(order), max(size, 1))]
 
     @functools.lru_cache(1)
-    def marked(number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def marked(number: int) -> tuple[Any, Any, Any]:
         """The places in a block of the events that can happen, their chances and their marks."""
         chances, marks = precision.on_host(
             vectorize_members(_marked_events, rule, blocks[number], ranks=(0, 1))
