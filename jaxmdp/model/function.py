@@ -122,6 +122,8 @@ class Function(Implicit):
         """Next states, chances and rewards [n, e], made harmless where the rule may return anything."""
         grid = self.rule.states
         state = state if self.first is None else jnp.minimum(self.first + state, len(grid) - 1)
+        if self.rule.stand_in is not None:
+            state = jnp.where(self.rule.ends(grid.point(state)), self.rule.stand_in, state)
         found = jax.vmap(self.rule.outcomes, (None, 0))(grid.point(state), actions)
         chances, rewards = (jnp.where(jnp.isfinite(x), x, 0).astype(self.dtype) for x in found[:0:-1])
         return jnp.clip(grid.index(found.next_state), 0, len(grid) - 1), chances, rewards
