@@ -16,6 +16,7 @@ from jaxmdp.chains.checks import checked_chain, if_valid
 from jaxmdp.chains.graph import weights_of
 from jaxmdp.model import MDP, Dense, ModelError, Options, Sparse
 from jaxmdp.model.checks import as_array, require_memory
+from jaxmdp.model.function import Function
 from jaxmdp.model.mdp import finish
 from jaxmdp.model.policy import PolicyArray, checked_policy, whole_chain
 from jaxmdp.parallel import vectorize_members
@@ -95,7 +96,9 @@ def member_matrix(chain: MDP) -> Float[Array, "s s"]:
 def _induced(mdp: MDP, policy: PolicyArray, valid: Bool[Array, ""]) -> MDP:
     chain = whole_chain(mdp, policy, valid)
     own, moves = mdp.transitions, chain.transitions
-    if policy.ndim == 2 or getattr(own, "rewards", None) is not None:
+    if isinstance(own, Function) and policy.ndim == 1:
+        moves = own.restrict_paying(policy)
+    elif policy.ndim == 2 or getattr(own, "rewards", None) is not None:
         if isinstance(own, Dense) and isinstance(moves, Dense):
             moves = _dense_with_rewards(moves, own, mdp.reward, policy)
         elif isinstance(own, Sparse) and isinstance(moves, Sparse):

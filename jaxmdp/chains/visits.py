@@ -50,11 +50,13 @@ def _recurrence(moves: Graph, start: Float[np.ndarray, "members s"]) -> tuple[np
 def _visits(chain: MDP) -> tuple[Vector, Bool[Array, " s"]]:
     """The occupancy wherever it is finite, and where it is not."""
     constant = lax.stop_gradient(chain)
-    recurrent, endless = lax.cond(
-        chain.discount == 1,
-        lambda: graph.ask(_recurrence, constant, constant.initial, bool, bool),
-        lambda: [jnp.zeros_like(chain.terminal)] * 2,
-    )
+    recurrent, endless = nowhere = [jnp.zeros_like(chain.terminal)] * 2
+    if chain.undiscounted is not False:
+        recurrent, endless = lax.cond(
+            chain.discount == 1,
+            lambda: graph.ask(_recurrence, constant, constant.initial, bool, bool),
+            lambda: nowhere,
+        )
     visits = if_valid(chain, member_resolvent(chain, chain.initial, resting=recurrent, transposed=True))
     # In the end all mass is discounted away or stopped. On a slow chain, rounding mostly changes that sum.
     mass = lax.stop_gradient((visits * jnp.where(recurrent | chain.terminal, 1, 1 - chain.discount)).sum())

@@ -80,6 +80,12 @@ class Function(Implicit):
             return super().restrict(actions)
         return self.without_rewards()._listed(actions[:, None])
 
+    def restrict_paying(self, actions: Int[Array, " s"]) -> Any:
+        """`restrict`, with the reward of each event."""
+        if self.shape[0] * len(self.rule.events) > MOST_LISTED:
+            return super().restrict(actions)
+        return self._listed(actions[:, None])
+
     def to_dense(self) -> Float[Array, "s a s"]:
         short = self.without_rewards()
         return short.listed().to_dense() if short.width <= self.shape[0] else super().to_dense()

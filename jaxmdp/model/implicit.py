@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -141,7 +142,7 @@ def listed(transitions: Implicit) -> Dense | Sparse:
 
 @pytree
 class _Derived(Implicit):
-    """Transitions that `derive` makes from `inner`. They pay no rewards of their own."""
+    """Transitions that `derive` makes from `inner`."""
 
     inner: Implicit
 
@@ -163,6 +164,9 @@ class _Derived(Implicit):
     @property
     def can_sample(self) -> bool:
         return self.inner.can_sample
+
+    def without_rewards(self) -> Any:
+        return dataclasses.replace(self, inner=self.inner.without_rewards())
 
     @property
     def listed_size(self) -> int:
@@ -193,7 +197,7 @@ class _Chosen(_Derived):
         return self.inner.rows_of(self.actions[:, None])
 
     def sample(self, key: PRNGKeyArray, state: Int[Array, ""], action: Int[Array, ""]) -> Draw:
-        return self.inner.without_rewards().sample(key, state, self.actions[state])
+        return self.inner.sample(key, state, self.actions[state])
 
 
 @pytree
@@ -213,7 +217,7 @@ class _Mixed(_Derived):
     def sample(self, key: PRNGKeyArray, state: Int[Array, ""], action: Int[Array, ""]) -> Draw:
         action_key, key = jax.random.split(key)
         action = jax.random.categorical(action_key, jnp.log(self.weights[state])).astype(jnp.int32)
-        return self.inner.without_rewards().sample(key, state, action)
+        return self.inner.sample(key, state, action)
 
 
 @pytree

@@ -378,3 +378,11 @@ def test_sampling_pays_the_event_and_agrees_with_the_values():
         policy, jm.envs.from_mdp(mdp), jax.random.key(1), episodes=4000, discount=0.9
     )
     assert abs(returns.mean() - float(policy_value(twin(*given), policy)[5])) < 4 * returns.std() / 4000**0.5
+
+
+@pytest.mark.parametrize("policy", [np.ones(12, int), np.eye(3)[[1] * 12]])
+def test_an_induced_chain_pays_the_event(policy):
+    given = tables()
+    chain = jm.chains.induced(from_tables(*given, tabulate=False), policy)
+    _, rewards = chain.sample(jax.random.split(jax.random.key(0), 500), 5, 0)
+    np.testing.assert_allclose(np.unique(rewards), np.sort(given[2][1, 2, 1][given[1][1, 2, 1] > 0]))

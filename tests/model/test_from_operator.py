@@ -223,3 +223,10 @@ def test_a_large_structure_has_a_stationary_distribution(name):
 def test_a_bad_structure_is_named(make, message):
     with pytest.raises(jm.ModelError, match=message):
         jm.MDP.from_operator(make(), np.zeros((4, 2)), 0.9)
+
+
+@pytest.mark.slow
+def test_a_discounted_occupancy_needs_no_rows():
+    ring = jm.MDP.from_operator(shifted, np.zeros((50_000, 2)), 0.5, initial=9, terms=1)
+    visits = jm.chains.action_occupancy(ring, np.ones(50_000, int))
+    np.testing.assert_allclose(visits[9:5:-1, 1], [1, 0.5, 0.25, 0.125])
