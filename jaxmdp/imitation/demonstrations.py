@@ -102,6 +102,8 @@ class Demonstrations(Sized):
         checks, valid = Checks(), precision.on_host(self.valid)
         for name, space, array in (("observation", observations, seen), ("action", actions, taken)):
             _require_shape(space, array.shape[valid.ndim :], name)
+        if mdp is not None:
+            checks.require(seen >= 0, _STEP, "the state is {}; if that is padding, give lengths", seen)
         _require_in(checks, observations, seen, valid, "observation" if mdp is None else "state")
         if mdp is None:
             _require_in(checks, actions, taken, valid, "action")
@@ -166,7 +168,9 @@ def _looked_up(xp: Any, table: Any, indices: Any) -> Any:
 
 def _padded(given: Any, name: str) -> tuple[Any, Int[np.ndarray, " episodes"]]:
     """One array for all the episodes, and the steps that each was given with."""
-    if not isinstance(given, list | tuple) or precision.is_traced(given):
+    if isinstance(given, np.ndarray) and given.dtype == object:
+        given = given.tolist()
+    if not isinstance(given, list | tuple):
         array = as_array(given, name)
         if array.ndim < 2 or not len(array):
             raise ModelError(f"{name} has shape {array.shape}, but it must be [episodes, steps, ...]")
@@ -179,11 +183,14 @@ def _padded(given: Any, name: str) -> tuple[Any, Int[np.ndarray, " episodes"]]:
     counts, inner = np.array([len(x) for x in episodes]), filled[0].shape[1:]
     shape, dtype = (len(episodes), int(counts.max()), *inner), np.result_type(*{x.dtype for x in filled})
     require_memory(shape, dtype.itemsize, "Split the longest episodes.", f"the padded {name}")
-    array = np.zeros(shape, dtype)
     for number, episode in enumerate(episodes):
         if len(episode) and episode.shape[1:] != inner:
             raise ModelError(f"episode {number}: its {name} have shape {episode.shape[1:]}, not {inner}")
-        array[number, : len(episode)] = episode.reshape(-1, *inner)
+    steps, places = precision.namespace(filled).concatenate(filled), np.nonzero(_within(counts, shape[1]))
+    if precision.is_traced(steps):
+        return jnp.zeros(shape, steps.dtype).at[places].set(steps), counts
+    array = np.zeros(shape, dtype)
+    array[places] = steps
     return array, counts
 
 

@@ -23,6 +23,18 @@ def test_lists_and_padded_arrays_agree_and_padding_is_cleared():
 
 
 @pytest.mark.parametrize(
+    "build",
+    [jax.jit(Demonstrations), lambda *given: Demonstrations(*(np.array(x, object) for x in given))],
+    ids=["traced", "objects"],
+)
+def test_other_sequences_of_unequal_episodes(build):
+    found = build([np.array([3]), np.array([5, 6])], [np.array([1]), np.array([2, 1])])
+    assert found.observations.tolist() == [[3, 0], [5, 6]]
+    assert found.actions.tolist() == [[1, 0], [2, 1]]
+    assert found.lengths.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
     ("states", "actions", "options", "message"),
     [
         ([1, 2], [0, 0], {}, "list of episodes"),
@@ -33,6 +45,7 @@ def test_lists_and_padded_arrays_agree_and_padding_is_cleared():
         ([[1, 2]], [[0, 0]], {"lengths": [1, 1]}, "lengths has shape"),
         ([[1, 2]], [[0, 0]], {"lengths": [0]}, "no steps"),
         ([[1], [2, 12]], [[0], [0, 0]], {}, "episode 1, step 1: the state is 12"),
+        ([[1, -1]], [[0, -1]], {}, "episode 0, step 1: the state is -1; if that is padding, give lengths"),
         ([[1, 2.5]], [[0, 0]], {}, "episode 0, step 1: the state is 2.5"),
         ([[1, np.nan]], [[0, 0]], {}, "episode 0, step 1: the observation is not finite"),
         ([[1, 2]], [[0, -1]], {}, "episode 0, step 1: the action is -1"),
