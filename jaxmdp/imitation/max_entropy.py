@@ -64,8 +64,9 @@ class MaxEntropyIRL(ModelBased):
         if evidence.function is None:
             curvature = jnp.repeat(visits, len(origin) // len(visits))
         elif self.reward_network is None:
-            features = self.features.astype(mdp.dtype).reshape(len(visits), -1, len(origin))
-            curvature = visits @ jnp.square(features).mean(1) / jnp.square(evidence.function.unit)
+            scaled = self.rows.astype(mdp.dtype) / evidence.function.unit[None]
+            columns = scaled if evidence.basis is None else evidence.basis.rewards
+            curvature = visits @ jnp.square(columns).reshape(len(visits), -1, len(origin)).mean(1)
         else:
             curvature = jnp.ones_like(origin)
         stretch = jax.lax.rsqrt(1 + curvature / jnp.maximum(curvature.mean(), 1))

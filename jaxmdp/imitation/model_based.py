@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxmdp import bellman
 from jaxmdp.envs.env import Env
+from jaxmdp.imitation.basis import MOST_FEATURES, Basis
 from jaxmdp.imitation.demonstrations import Demonstrations
 from jaxmdp.imitation.experts import own_rollout
 from jaxmdp.imitation.imitator import FromDemonstrations
@@ -22,6 +23,7 @@ from jaxmdp.learners.deep import Deep
 from jaxmdp.learners.learner import State, Update, like
 from jaxmdp.learners.networks import Flat, Network, flatten
 from jaxmdp.model import MDP
+from jaxmdp.model.dense import product
 from jaxmdp.parallel.batch import vectorize
 from jaxmdp.parallel.loops import only_if
 from jaxmdp.policies import Interface, Tabular
@@ -43,12 +45,14 @@ class Evidence(NamedTuple):
         origin: The first parameters.
         function: The first reward, if it is a function of features.
         sound: Whether the checks on traced input held.
+        basis: If set, the parameters are a linear reward's coordinates in it.
     """
 
     counts: Table
     origin: Flat
     function: RewardFunction | None
     sound: Bool[Array, ""]
+    basis: Basis | None
 
 
 class Progress(NamedTuple):
@@ -118,7 +122,11 @@ class ModelBased(FromDemonstrations):
 
     def function(self, parameters: Flat, evidence: Evidence) -> RewardFunction | None:
         """The reward as a function of the features."""
-        return evidence.function and dataclasses.replace(evidence.function, parameters=parameters)
+        if (function := evidence.function) is None:
+            return None
+        if evidence.basis is not None:
+            parameters = function.unit * product(evidence.basis.weights, parameters)
+        return dataclasses.replace(function, parameters=parameters)
 
     @property
     def reward_network(self) -> Network | None:
@@ -128,10 +136,15 @@ class ModelBased(FromDemonstrations):
         return Network(inputs, self.network, self.hidden or (), self.activation, 1)
 
     def rewarded(self, mdp: MDP, parameters: Flat, evidence: Evidence) -> MDP:
-        """`mdp` with the reward of `parameters`."""
-        if (function := self.function(parameters, evidence)) is not None:
-            parameters = function.of_rows(self.features.reshape(-1, self.features.shape[-1]))
-        return with_reward(mdp, parameters.reshape(mdp.num_states, -1))
+        """`mdp` with the reward of `parameters`, or one that differs by a constant that changes nothing."""
+        if evidence.basis is not None:
+            return with_reward(mdp, product(evidence.basis.rewards, parameters))
+        function = self.function(parameters, evidence)
+        return with_reward(mdp, parameters if function is None else function.of_rows(self.rows))
+
+    @property
+    def rows(self) -> Float[Array, "rows f"]:
+        return self.features.reshape(-1, self.features.shape[-1])
 
     def check(self, env: Env) -> None:
         if isinstance(env, Env) and env.mdp is None:
@@ -166,10 +179,13 @@ class ModelBased(FromDemonstrations):
         self, random: Stream, mdp: MDP, episodes: Demonstrations, sound: Array
     ) -> tuple[Progress, Evidence]:
         """Where a search starts."""
-        origin, function = self._first_parameters(random, mdp).astype(mdp.dtype), None
+        origin, function, basis = self._first_parameters(random, mdp).astype(mdp.dtype), None, None
         if self.features is not None:
             function = RewardFunction.scaled_to(self.features.astype(mdp.dtype), origin, self.reward_network)
-        evidence = Evidence(episodes.counts(mdp, self.horizon), origin, function, sound & mdp.audit.valid)
+            if function.network is None and len(origin) <= MOST_FEATURES:
+                basis = Basis.of(self.rows, mdp)
+        counts = episodes.counts(mdp, self.horizon)
+        evidence = Evidence(counts, origin, function, sound & mdp.audit.valid, basis)
         uniform = (mdp.mask / mdp.mask.sum(-1, keepdims=True)).astype(mdp.dtype)
         staged = None if self.horizon is None else jnp.broadcast_to(uniform, evidence.counts.shape)
         zero, search = jnp.zeros((), mdp.dtype), self.begin(mdp, evidence)
@@ -190,11 +206,11 @@ class ModelBased(FromDemonstrations):
 
     def answer(self, mdp: MDP, evidence: Evidence, progress: Progress) -> Recovered:
         sign, usable = bellman.sign(mdp), evidence.sound & jnp.isfinite(progress.loss)
-        reward = sign * self.rewarded(mdp, progress.parameters, evidence).reward
+        reward = progress.parameters
         if (function := self.function(progress.parameters, evidence)) is not None:
-            function = dataclasses.replace(function, sign=sign)
+            reward, function = function.of_rows(self.rows), dataclasses.replace(function, sign=sign)
         found = Recovered(
-            reward,
+            sign * with_reward(mdp, reward).reward,
             progress.policy,
             progress.staged_policy,
             function,

@@ -139,8 +139,9 @@ class Recovered:
         return f"Recovered({outcome}, reward {self.reward.dtype}{list(self.reward.shape)})"
 
 
-def with_reward(mdp: MDP, reward: Float[Array, "s #a"]) -> MDP:
-    """One model that maximises `reward`. A terminal state is worth the mean of its row."""
+def with_reward(mdp: MDP, reward: Float[Array, " rows"]) -> MDP:
+    """One model that maximises `reward`, by state or by pair. A terminal state is worth its row's mean."""
+    reward = reward.reshape(mdp.num_states, -1)
     ends = jnp.where(mdp.terminal, reward.mean(-1), 0)
     reward = jnp.where(mdp.terminal[:, None], ends[:, None], jnp.broadcast_to(reward, mdp.reward.shape))
     transitions = mdp.transitions.without_rewards()

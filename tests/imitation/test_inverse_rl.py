@@ -45,6 +45,28 @@ def test_max_entropy_ignores_the_reward_and_the_units_of_features():
     assert scaled.weights * units == pytest.approx(plain.weights, rel=1e-3)
 
 
+@pytest.mark.parametrize("method", [max_entropy_irl, pytest.param(max_margin_irl, marks=slow)])
+def test_a_reward_may_be_a_small_difference_between_features(method):
+    mixing = np.array([[1, 1, 1], [0, 1e-5, 0], [0, 0, 1e-3]])
+    found = fit(method, SOFT, features=FEATURES @ mixing)
+    assert cases.closed(found.policy, SOFT) == pytest.approx(1, abs=0.02)
+    if method is max_entropy_irl:
+        assert mixing @ found.weights == pytest.approx(WEIGHTS, abs=0.06)
+
+
+def test_repeated_features_share_their_weight_and_an_empty_one_has_none():
+    reward = cases.REWARD
+    found = fit(max_entropy_irl, SOFT, features=np.stack([reward, 0 * reward, 2 * reward], 1))
+    assert found.weights == pytest.approx([0.5, 0, 0.25], abs=0.02)
+
+
+def test_an_offset_is_ignored_if_no_episode_ends():
+    endless = jm.MDP.from_dense(cases.MOVES, cases.REWARD, cases.DISCOUNT, mask=cases.MASK)
+    plain, offset = (fit(max_entropy_irl, SOFT, endless, FEATURES + x) for x in (0, 1e7))
+    assert offset.weights == pytest.approx(plain.weights, abs=1e-3)
+    np.testing.assert_allclose(offset.reward[:, 0], (FEATURES + 1e7) @ offset.weights)
+
+
 def test_running_out_of_iterations_is_never_silent():
     with pytest.raises(jm.SolveError, match="max_iterations is 3") as caught:
         fit(max_entropy_irl, SOFT, max_iterations=3)
