@@ -8,7 +8,7 @@ each step. So it does not matter where an episode starts or is cut off.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -53,6 +53,8 @@ class MaxEntropyIRL(ModelBased):
 
     tol: AnyArray = leaf(0, default=_TOL)
     regularization: AnyArray = leaf(0, default=None)
+
+    loss_is_likelihood: ClassVar = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -118,7 +120,8 @@ def max_entropy_irl(
 
     Args:
         mdp: Gives the dynamics and the discount. Its rewards are ignored.
-        features: [s, f] or [s, a, f], or None for a free reward at each pair.
+        features: [s, f] or [s, a, f], or None for a free reward at each pair. A terminal state is worth
+            the reward of its features, or 0 if the reward is linear and that explains the actions far better.
         states: [..., episodes, steps], or a list of episodes. Leading axes are a batch.
         actions: Likewise.
         lengths: [..., episodes], the steps of each that are not padding.

@@ -137,8 +137,9 @@ def max_margin_irl(
     """A policy whose feature counts from the model's start match the expert's.
 
     The arguments are those of `max_entropy_irl`, with the `settings` of `MaxMarginIRL`. The `reward` is the
-    one on trial whose own optimal policy came nearest, scaled to at most 1 in size. At a finite horizon the
-    match holds for `staged_policy`, and `policy` pools its stages.
+    one on trial whose own optimal policy came nearest, scaled to at most 1 in size, apart from any constant
+    that changes no choice. At a finite horizon the match holds for `staged_policy`, and `policy` pools its
+    stages.
     """
     learner = MaxMarginIRL(features=features, horizon=horizon, hidden=hidden, **settings)  # type: ignore[arg-type]
     return run_to_the_end(learner, mdp, (states, actions, lengths), key, max_iterations, throw)

@@ -92,6 +92,7 @@ class ModelBased(FromDemonstrations):
     tol: AnyArray = leaf(0, default=None)
 
     action_spaces: ClassVar = (Discrete,)
+    loss_is_likelihood: ClassVar = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -25,6 +27,8 @@ from jaxmdp.spaces import Discrete
 
 # About how many arrays [stages, s, a] are alive at once.
 _TABLES = 10
+# A gain in total log-likelihood that chance gives less than once in 100 times.
+_DECISIVE = 5.0
 
 
 @pytree
@@ -65,7 +69,7 @@ def run_to_the_end(
     limit = np.int32(min(require_count(max_iterations, "max_iterations"), 2**31 - 1))
     seed = np.zeros(2, np.uint32) if key is None else randomness.as_seed(key)
     declared_batch_shape(arguments := (learner, bare(mdp), job, seed, limit))
-    found = precision.call(lambda *given: spread(_search, given, declared_ranks(given)), *arguments)
+    found = precision.call(lambda *given: spread(_run, given, declared_ranks(given)), *arguments)
     if throw and precision.is_eager() and not (converged := np.asarray(found.converged)).all():
         member = np.unravel_index(converged.argmin(), converged.shape)
         cause = f"max_iterations is {limit}, and the search has not met tol; throw=False returns its answer"
@@ -73,6 +77,30 @@ def run_to_the_end(
             cause = "the model could not be solved at this precision; try float64, or a smaller discount"
         raise SolveError(str(Checks().error(member, (), cause)), found)
     return found
+
+
+def _run(learner: ModelBased, mdp: MDP, job: Job, seed: UInt32[Array, " 2"], limit: Array) -> Recovered:
+    """The search, and if need be a second in which terminal states are worth 0, as many models make them."""
+    features = learner.features
+    if not learner.loss_is_likelihood or features is None or learner.reward_network is not None:
+        return _search(learner, mdp, job, seed, limit)
+    ends = mdp.terminal.reshape(-1, *(1,) * (features.ndim - 1))
+    inside, at_ends = (((features != 0) & x).reshape(learner.rows.shape).any(0) for x in (~ends, ends))
+    # Otherwise the first search is itself free to make them worth 0.
+    tied = (inside & at_ends).any()
+
+    def attempt(left: Array, zeroed: Bool[Array, ""]) -> tuple[Array, Recovered]:
+        rival = dataclasses.replace(
+            learner, features=jnp.where(ends & zeroed, jnp.zeros_like(features), features)
+        )
+        found = _search(rival, mdp, job, seed, left)
+        return jnp.where(tied & found.converged, left - found.iterations, 0), found
+
+    both = lax.scan(attempt, limit, jnp.array([False, True]))[1]
+    gain = (both.loss[0] - both.loss[1]) * job.episodes.counts(mdp, None).sum()
+    choice = ((both.iterations[1] > 0) & (gain > _DECISIVE)).astype(jnp.int32)
+    found = jax.tree.map(lambda x: x[choice], both)
+    return dataclasses.replace(found, iterations=both.iterations.sum(dtype=jnp.int32))
 
 
 def _search(learner: ModelBased, mdp: MDP, job: Job, seed: UInt32[Array, " 2"], limit: Array) -> Recovered:

@@ -118,7 +118,7 @@ class Recovered:
 
     @property
     def weights(self) -> Float[Array, "*batch f"]:
-        """For a linear reward, the w with reward = features @ w."""
+        """For a linear reward, the w with reward = features @ w outside the terminal states."""
         if self.function is None or self.function.network is not None:
             raise AttributeError("only a reward that is linear in given features has weights")
         return self.function.sign * self.function.parameters / self.function.unit

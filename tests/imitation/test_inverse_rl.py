@@ -67,6 +67,15 @@ def test_an_offset_is_ignored_if_no_episode_ends():
     np.testing.assert_allclose(offset.reward[:, 0], (FEATURES + 1e7) @ offset.weights)
 
 
+def test_a_terminal_state_may_be_worth_nothing_whatever_its_features():
+    features = np.where(cases.TERMINAL[:, None], 3 * WEIGHTS, FEATURES)
+    expert = cases.soft_policies(np.where(cases.TERMINAL, 0, cases.REWARD))[0]
+    found = fit(max_entropy_irl, expert, features=features)
+    assert found.weights == pytest.approx(WEIGHTS, abs=0.06)
+    assert not found.reward[-1].any()
+    np.testing.assert_allclose(found.policy[:-1], expert[:-1], atol=0.03)
+
+
 def test_running_out_of_iterations_is_never_silent():
     with pytest.raises(jm.SolveError, match="max_iterations is 3") as caught:
         fit(max_entropy_irl, SOFT, max_iterations=3)
