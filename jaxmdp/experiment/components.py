@@ -106,7 +106,7 @@ class Builder:
         kind, (name, arguments) = kind_at(place), self.arguments(section, place)
         with blamed_on(place):
             if kind == "env":
-                return envs.make(name, **arguments)
+                return registry.make_env(name, **arguments)
             if kind == "optimizer":
                 return _Optimizer(registry.factories(kind)[name], tuple(arguments.items()))
             if kind == "expert" and name == "run":

@@ -66,8 +66,7 @@ def register(kind: str, name: str, factory: Callable[..., Any]) -> None:
 
 def factories(kind: str) -> Mapping[str, Callable[..., Any]]:
     if kind == "env":
-        _register_systems()
-        return {name: _ENVS[name][0] for name in envs.names()}
+        return {name: _ENVS[name][0] for name in envs.names()} | _table("system")
     return solvers.METHODS if kind == "method" else _table(kind)
 
 
@@ -80,10 +79,16 @@ def parameters(kind: str, name: str) -> dict[str, Parameter]:
         found = parameters_of(factory) | parameters_of(solvers.solve, 2)
     else:
         found = parameters_of(factory, int(kind in _TAKES_ONE))
-    if kind == "env":
+    # A system has its own horizon.
+    if kind == "env" and name in _ENVS:
         limit = Parameter("time_limit", Parameter.KEYWORD_ONLY, default=_ENVS[name][1], annotation=int | None)
         found = found | {"time_limit": limit}
     return {key: x for key, x in found.items() if key not in _SUPPLIED.get(kind, ())}
+
+
+def make_env(name: str, **arguments: Any) -> envs.Env:
+    """`jm.envs.make`, which cannot know the systems of `jm.control`."""
+    return _table("system").get(name, functools.partial(envs.make, name))(**arguments)
 
 
 def is_method(factory: Any) -> bool:
@@ -100,14 +105,6 @@ def name_of(component: Any) -> tuple[str, str] | None:
 
 
 @functools.cache
-def _register_systems() -> None:
-    from jaxmdp import control
-
-    for system in control.SYSTEMS.values():
-        envs.register(f"{system.__name__}-v0", system)
-
-
-@functools.cache
 def _table(kind: str) -> Factories:
     """Filled on first use, so that a solve imports neither optax nor flax."""
     match kind:
@@ -118,6 +115,10 @@ def _table(kind: str) -> Factories:
             from jaxmdp.experiment.planners import PLANNERS
 
             return dict(PLANNERS)
+        case "system":
+            from jaxmdp.control import SYSTEMS
+
+            return {f"{system.__name__}-v0": system for system in SYSTEMS.values()}
         case "control_method":
             from jaxmdp.control.controlling import METHODS
 

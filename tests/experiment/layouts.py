@@ -5,7 +5,6 @@ from pathlib import Path
 
 import jax
 
-import jaxmdp as jm
 from jaxmdp.experiment import ConfigError, registry
 from jaxmdp.experiment.arrays import name_of
 from jaxmdp.experiment.components import Builder
@@ -33,7 +32,11 @@ _VARIANTS = {
 
 
 def cases():
-    return [*registry.factories("learner"), *_VARIANTS, *(f"env {name}" for name in jm.envs.names())]
+    return [
+        *registry.factories("learner"),
+        *_VARIANTS,
+        *(f"env {name}" for name in registry.factories("env")),
+    ]
 
 
 def pinned():
@@ -42,7 +45,7 @@ def pinned():
 
 def layout(case):
     if case.startswith("env "):
-        env = jm.envs.make(name := case.removeprefix("env "))
+        env = registry.make_env(name := case.removeprefix("env "))
         state = jax.eval_shape(lambda: env.reset(jax.random.key(0)))
         return {"arguments": list(registry.parameters("env", name)), "arrays": _arrays(state, "env")}
     if case in _VARIANTS:
