@@ -80,6 +80,12 @@ class Function(Implicit):
             return super().restrict(actions)
         return self.without_rewards()._listed(actions[:, None])
 
+    def restrict_paying(self, actions: Int[Array, " s"]) -> Any:
+        """`restrict`, with the reward of each event."""
+        if self.shape[0] * len(self.rule.events) > MOST_LISTED:
+            return super().restrict(actions)
+        return self._listed(actions[:, None])
+
     def to_dense(self) -> Float[Array, "s a s"]:
         short = self.without_rewards()
         return short.listed().to_dense() if short.width <= self.shape[0] else super().to_dense()
@@ -122,6 +128,8 @@ class Function(Implicit):
         """Next states, chances and rewards [n, e], made harmless where the rule may return anything."""
         grid = self.rule.states
         state = state if self.first is None else jnp.minimum(self.first + state, len(grid) - 1)
+        if self.rule.stand_in is not None:
+            state = jnp.where(self.rule.ends(grid.point(state)), self.rule.stand_in, state)
         found = jax.vmap(self.rule.outcomes, (None, 0))(grid.point(state), actions)
         chances, rewards = (jnp.where(jnp.isfinite(x), x, 0).astype(self.dtype) for x in found[:0:-1])
         return jnp.clip(grid.index(found.next_state), 0, len(grid) - 1), chances, rewards

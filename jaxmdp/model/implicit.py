@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -88,13 +89,24 @@ class Implicit:
         return self
 
     @property
+    def successors(self) -> int | None:
+        """How many next states `rows_of` lists for a pair, or None if it cannot."""
+        return None
+
+    def rows_of(self, actions: Int[Array, "s n"]) -> Sparse:
+        """The rows of some actions in each state."""
+        raise NotImplementedError
+
+    @property
     def listed_size(self) -> int:
         """How many transitions `listed` holds."""
-        return math.prod(self.shape) * self.shape[0]
+        return math.prod(self.shape) * (self.successors or self.shape[0])
 
     def listed(self) -> Dense | Sparse:
         """The same transitions, written out."""
-        return Dense(self.to_dense())
+        if self.successors is None:
+            return Dense(self.to_dense())
+        return self.rows_of(lax.broadcasted_iota(jnp.int32, self.shape, 1))
 
     @property
     def is_listable(self) -> bool:
@@ -130,7 +142,7 @@ def listed(transitions: Implicit) -> Dense | Sparse:
 
 @pytree
 class _Derived(Implicit):
-    """Transitions that `derive` makes from `inner`. They pay no rewards of their own."""
+    """Transitions that `derive` makes from `inner`."""
 
     inner: Implicit
 
@@ -153,6 +165,9 @@ class _Derived(Implicit):
     def can_sample(self) -> bool:
         return self.inner.can_sample
 
+    def without_rewards(self) -> Any:
+        return dataclasses.replace(self, inner=self.inner.without_rewards())
+
     @property
     def listed_size(self) -> int:
         return min(super().listed_size, self.inner.without_rewards().listed_size)
@@ -174,8 +189,15 @@ class _Chosen(_Derived):
     def derive(self, stored: Dense | Sparse) -> Dense | Sparse:
         return stored.restrict(self.actions)
 
+    @property
+    def successors(self) -> int | None:
+        return self.inner.successors
+
+    def rows_of(self, actions: Int[Array, "s 1"]) -> Sparse:
+        return self.inner.rows_of(self.actions[:, None])
+
     def sample(self, key: PRNGKeyArray, state: Int[Array, ""], action: Int[Array, ""]) -> Draw:
-        return self.inner.without_rewards().sample(key, state, self.actions[state])
+        return self.inner.sample(key, state, self.actions[state])
 
 
 @pytree
@@ -195,7 +217,7 @@ class _Mixed(_Derived):
     def sample(self, key: PRNGKeyArray, state: Int[Array, ""], action: Int[Array, ""]) -> Draw:
         action_key, key = jax.random.split(key)
         action = jax.random.categorical(action_key, jnp.log(self.weights[state])).astype(jnp.int32)
-        return self.inner.without_rewards().sample(key, state, action)
+        return self.inner.sample(key, state, action)
 
 
 @pytree

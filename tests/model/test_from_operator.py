@@ -124,6 +124,17 @@ def test_what_is_not_an_expectation_is_refused(expect, states, message):
         jm.MDP.from_operator(expect, np.zeros((states, 2)), 0.9)
 
 
+def test_an_operator_that_needs_float32_makes_a_float32_model():
+    kernel = jnp.array([[[0.25, 0.75]]], jnp.float32)
+
+    def expect(v):
+        return jax.lax.conv(jnp.append(v, v[0])[None, None], kernel, (1,), "VALID")[0].T
+
+    mdp = jm.MDP.from_operator(expect, np.ones((3, 1)), 0.9)
+    assert mdp.dtype == np.float32
+    np.testing.assert_array_equal(mdp.to_dense()[2, 0], [0.75, 0, 0.25])
+
+
 def test_a_wrong_short_cut_is_refused():
     with pytest.raises(jm.ModelError, match="differs from expect"):
         jm.MDP.from_operator(shifted, np.zeros((9, 2)), 0.9, chosen=lambda v, actions: v)
@@ -173,10 +184,30 @@ def test_a_structure_is_its_matrix(make):
     structure, P = make(np.random.default_rng(0))
     mdp = jm.MDP.from_operator(structure, np.zeros((12, 4)), 0.9)
     np.testing.assert_allclose(mdp.to_dense(), P, atol=1e-15)
+    np.testing.assert_allclose(mdp.tabulated().to_dense(), P, atol=1e-15)
     again = jm.MDP.from_operator(make(np.random.default_rng(0))[0], np.zeros((12, 4)), 0.9)
     assert jax.tree.structure(again) == jax.tree.structure(mdp)
     drawn, _ = mdp.sample(jax.random.split(jax.random.key(0), 4000), 7, 2)
     np.testing.assert_allclose(np.bincount(drawn, minlength=12) / 4000, P[7, 2], atol=0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["choice_and_shock", "post_decision"])
+def test_a_large_structure_has_a_stationary_distribution(name):
+    """x counts down to 0, and there z spends 3/4 of the time at 0."""
+    shock, count = np.array([[0.9, 0.1], [0.3, 0.7]]), 3000
+    x, z = np.divmod(np.arange(2 * count), 2)
+    policy = np.maximum(x - 1, 0)
+    if name == "choice_and_shock":
+        structure, R = operators.choice_and_shock(count, shock), np.zeros((2 * count, count))
+    else:
+        after, P = (
+            np.stack([2 * policy + z, z - 9], 1),
+            scipy.sparse.kron(scipy.sparse.eye_array(count), shock),
+        )
+        structure, R, policy = operators.post_decision(after, P), np.where(after < 0, -np.inf, 0), 0 * x
+    chain = jm.chains.induced(jm.MDP.from_operator(structure, R, 0.9), policy)
+    np.testing.assert_allclose(jm.chains.stationary(chain), (x == 0) * (0.75 - z / 2), atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -192,3 +223,10 @@ def test_a_structure_is_its_matrix(make):
 def test_a_bad_structure_is_named(make, message):
     with pytest.raises(jm.ModelError, match=message):
         jm.MDP.from_operator(make(), np.zeros((4, 2)), 0.9)
+
+
+@pytest.mark.slow
+def test_a_discounted_occupancy_needs_no_rows():
+    ring = jm.MDP.from_operator(shifted, np.zeros((50_000, 2)), 0.5, initial=9, terms=1)
+    visits = jm.chains.action_occupancy(ring, np.ones(50_000, int))
+    np.testing.assert_allclose(visits[9:5:-1, 1], [1, 0.5, 0.25, 0.125])
