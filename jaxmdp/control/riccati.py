@@ -166,7 +166,7 @@ def _newton(stage: Stage) -> _Answer:
     unknown = jnp.full((), jnp.inf, cost.dtype)
     start = (jnp.int32(0), jnp.int32(RUNNING), cost, (stage.B.T, cost, unknown), unknown)
     _, status, _, found, _ = lax.while_loop(lambda carry: carry[1] == RUNNING, newton, start)
-    return _Answer(*found, status)  # type: ignore[call-arg]
+    return _Answer(*found, status)
 
 
 def _doubled(stage: Stage, scale: Float[Array, " n"]) -> Matrix:
