@@ -22,6 +22,7 @@ MAX_ITEMS = 10**7
 
 _SETS = ("states", "actions", "observations")
 _PREAMBLE = ("discount", "values", *_SETS, "start", "start include", "start exclude")
+_NEVER_NAMES = ("discount", "values", *_SETS)
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _COUNT = re.compile(r"[0-9]{1,100}")
 
@@ -141,6 +142,10 @@ class _Parser:
                 raise self.error(self.at, f"'{name.split()[0]}:' is given twice")
             self.at += len(name.split()) + 1
             given[name] = self.rest()
+            for at in given[name][1:]:
+                # Otherwise a line that lacks its colon would pass for more names.
+                if self.words[at] in _NEVER_NAMES and self.line(at) > self.line(at - 1):
+                    raise self.error(at, f"expected a keyword and its colon, but found {self.found(at)}")
             if not given[name]:
                 raise self.error(self.at - 1, f"nothing follows '{name}:'")
         if not self.length:

@@ -83,3 +83,12 @@ def test_the_command(tmp_path):
     assert "--average cannot be used with a POMDP" in run(path, "--average").stderr
     assert "time_limit is -1.0" in run(path, "--time-limit", -1).stderr
     assert "--time-limit is for a POMDP" in run(FOREST, "--time-limit", 1).stderr
+
+
+def test_a_keyword_without_its_colon_is_not_taken_for_names(tmp_path):
+    path = tmp_path / "slip.pomdp"
+    path.write_text(
+        "discount: 0.9\nstates: a b\nvalues cost\nactions: 1\nobservations: 1\nT: * uniform\nO: * uniform"
+    )
+    with pytest.raises(jm.ModelError, match="line 3: expected a keyword and its colon, but found 'values'"):
+        jm.load(path)
