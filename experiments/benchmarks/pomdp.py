@@ -1,6 +1,6 @@
 """Time the POMDP solver on a folder of public model files, and the filters beside filterpy.
 
-python experiments/benchmarks/pomdp.py FOLDER [--only files Hallway Hallway2 TagAvoid policies filters]
+python experiments/benchmarks/pomdp.py FOLDER [--only files Hallway Hallway2 TagAvoid rocks policies filters]
 """
 
 from __future__ import annotations
@@ -84,6 +84,13 @@ def large(name: str, folder: Path) -> None:
         print(f"{name}: {goal} after {reached:.2f} s, {verdict(reached <= limit)}", flush=True)
 
 
+def rocks(_: Path) -> None:
+    for size in (4, 5):
+        pomdp = jm.pomdp.rock_sample(size, size)
+        found, seconds = timed(functools.partial(jm.pomdp.solve, pomdp, time_limit=GAP_SECONDS))
+        print(f"rock_sample({size}, {size}): {found} in {seconds:.2f} s", flush=True)
+
+
 def policies(folder: Path, episodes: int = 4000) -> None:
     """Play the policy of an unfinished solve, which should earn its lower bound."""
     for name in LARGE:
@@ -160,7 +167,7 @@ def filters(_: Path) -> None:
 
 def main() -> None:
     workloads: dict[str, Callable[[Path], None]] = {name: functools.partial(large, name) for name in LARGE}
-    workloads |= {"files": files, "policies": policies, "filters": filters}
+    workloads |= {"files": files, "rocks": rocks, "policies": policies, "filters": filters}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="Model files from pomdp-solve, SARSOP and ZMDP.")
     parser.add_argument("--only", nargs="+", choices=workloads, default=list(workloads))

@@ -26,6 +26,9 @@ from jaxmdp.solvers import SolveError, Status
 
 MAX_HORIZON = 10_000
 
+# A member that was given no time limit warns after this many seconds.
+QUIET_SECONDS = 60.0
+
 _MOST_BYTES = 2**31
 _MOST_VECTORS = 2**22
 
@@ -54,6 +57,7 @@ class Task:
     capacity: int
     memory: int
     single_precision: bool
+    quiet_seconds: float
 
     def tol_given(self, least: float) -> float:
         """The gap that counts as closed, if rounding allows none below `least`."""
@@ -111,7 +115,8 @@ def checked_task(pomdp: POMDP, tol: Any, time_limit: Any, horizon: Any, max_vect
     elif not precision.is_eager():
         capacity = least + min(_TRACED_NUMBERS // each, _TRACED_VECTORS)
     seconds = math.inf if time_limit is None else float(time_limit)
-    return Task(float(tol), seconds, horizon, capacity, memory, pomdp.dtype == np.float32)
+    quiet = QUIET_SECONDS if time_limit is None else math.inf
+    return Task(float(tol), seconds, horizon, capacity, memory, pomdp.dtype == np.float32, quiet)
 
 
 def solve_members(
@@ -193,7 +198,7 @@ def _solve_one(solver: Callable[..., Found], pomdp: POMDP, task: Task, deadline:
         return failed(pomdp.num_states, task, Status.INVALID)
     # The products are small, and on a busy machine threads that wait for each other triple their time.
     with np.errstate(over="ignore", under="ignore"), _libraries().limit(limits=1, user_api="blas"):
-        tables = Tables(pomdp, deadline)
+        tables = Tables(pomdp, deadline, time.monotonic() + task.quiet_seconds)
         if tables.largest_reward / max(1 - tables.discount, 1 / MAX_HORIZON) > _LARGEST_VALUE:
             return failed(pomdp.num_states, task, Status.OVERFLOW)
         return solver(tables, task, *extras)

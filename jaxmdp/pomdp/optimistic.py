@@ -73,7 +73,7 @@ def fast_informed_bound(
     >>> round(float(fast_informed_bound(tiger()).value), 4)
     87.1795
     """
-    task = checked_task(pomdp, tol, None, horizon, None)
+    task = checked_task(pomdp, tol, math.inf, horizon, None)
     task = dataclasses.replace(task, capacity=pomdp.num_actions * (task.horizon or 1))
     solution = delivered(solve_members(_informed, pomdp, task, totals(pomdp, horizon, blind=False)), throw)
     bound = solution.upper_bound if pomdp.sense == "max" else solution.lower_bound

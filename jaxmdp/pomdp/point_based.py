@@ -27,7 +27,7 @@ def solve(
     Args:
         pomdp: A model or a batch.
         tol: The gap at which to stop. In float32 it is raised to what that precision can certify.
-        time_limit: In seconds, for the whole batch.
+        time_limit: In seconds, for the whole batch. Without one, a solve warns after a minute and goes on.
         horizon: The number of decisions. By default there is no last one.
         max_vectors: The most alpha vectors to keep. By default what fits in 2 GiB, or about 16,000 under a
             transformation, where the policy is padded to this size.

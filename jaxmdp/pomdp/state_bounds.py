@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -72,11 +71,11 @@ def informed(
             return [_descended(tables, totals.above()[None], tol, until)]
         # These cheap sweeps carry rewards across the model, and leave less to the dear ones.
         _, revealed = _bracket(tables, revealed_backup, stages[0], None, tol, until)
-        if time.monotonic() >= until:
+        if tables.is_past(until):
             return [revealed]
         return [np.minimum(_bracket(tables, informed_backup, revealed, None, tol, until)[1], revealed)]
     for _ in range(horizon):
-        backup = informed_backup if time.monotonic() < until else revealed_backup
+        backup = revealed_backup if tables.is_past(until) else informed_backup
         stages.append(backup(tables, stages[-1]) + tables.slack(magnitude(stages[-1])))
     return stages[::-1]
 
@@ -86,7 +85,7 @@ def _descended(tables: Tables, values: Float[np.ndarray, "1 s"], tol: float, unt
     q = revealed_backup(tables, values) + tables.slack(magnitude(values))
     for _ in range(_MOST_DESCENTS):
         old, q = q, np.minimum(q, informed_backup(tables, q) + tables.slack(magnitude(q)))
-        if (old - q).max() <= tol or time.monotonic() >= until:
+        if (old - q).max() <= tol or tables.is_past(until):
             break
     return q
 
@@ -112,7 +111,7 @@ def _bracket(
         slack = np.reshape(tables.slack(np.maximum(magnitude(new, axis), magnitude(values, axis))), (-1, 1))
         close = (tables.discount * (high - low) <= np.maximum(tol / horizon, slack)).all()
         values = new
-        if settled and (close or time.monotonic() >= until or not np.isfinite(slack).all()):
+        if settled and (close or tables.is_past(until) or not np.isfinite(slack).all()):
             ends = (tables.discount * low * horizon, tables.discount * high * horizon)
             margins = [horizon * (slack + tables.slack(abs(end))) for end in ends]
             low, high = new + ends[0] - margins[0], new + ends[1] + margins[1]

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import time
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -63,9 +64,11 @@ class Tables:
         leaks: Whether an episode can end.
         negligible: A search drops weights below this, which would keep a belief from serving any other.
         work: Roughly the nanoseconds spent so far. Unlike the clock, it makes a search repeatable.
+        gap: The latest between the bounds, for the warning that a solve gives if it goes on past `warn_at`.
     """
 
-    def __init__(self, pomdp: POMDP, deadline: float = math.inf) -> None:
+    def __init__(self, pomdp: POMDP, deadline: float = math.inf, warn_at: float = math.inf) -> None:
+        self.warn_at, self.gap = warn_at, math.inf
         mdp, self.deadline, self.work, self.negligible = pomdp.mdp, deadline, 0.0, 0.0
         self.states, self.actions, self.observations = mdp.num_states, mdp.num_actions, pomdp.num_observations
         self.discount, self.leaks = float(mdp.discount), bool(mdp.terminal.any())
@@ -106,8 +109,18 @@ class Tables:
     def spend(self, work: float) -> None:
         """Count some work. Callers do so only where they can be stopped without harm."""
         self.work += work
-        if time.monotonic() >= self.deadline:
+        if self.is_past(self.deadline):
             raise OutOfTime
+
+    def is_past(self, moment: float) -> bool:
+        """Read the clock. Every long loop does so here, so none can run on in silence."""
+        if (now := time.monotonic()) >= self.warn_at:
+            self.warn_at = math.inf
+            gap = f", and its gap is {self.gap:.3g}" * math.isfinite(self.gap)
+            advice = "Give a time_limit to get bounds by then, or time_limit=inf to wait without this warning"
+            message = f"this POMDP solve has no time limit{gap}; it may never end. {advice}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return now >= moment
 
     def backed_up(self, action: Any, values: Vectors) -> Vectors:
         """The value of taking `action`, for each row of `values` of the next state."""

@@ -94,6 +94,24 @@ def test_the_clock_is_read_throughout(monkeypatch):
         assert len(readings) < limit + 10
 
 
+@pytest.mark.parametrize("solver", [solve, solve_exact])
+def test_a_long_solve_with_no_limit_warns_once(monkeypatch, solver):
+    monkeypatch.setattr(jm.pomdp.members, "QUIET_SECONDS", 0.0)
+    pomdp = tiger(discount=0.1)
+    with pytest.warns(RuntimeWarning, match="Give a time_limit") as caught:
+        assert solver(pomdp).converged
+    assert len(caught) == 1
+    assert solver(pomdp, time_limit=np.inf).converged
+
+
+@pytest.mark.slow
+def test_many_nearly_best_actions_are_refuted_together():
+    # Following only the best action, the gap is still above 0.05 after 200 rounds.
+    solution = solve(rock_sample(4, 4))
+    assert solution.iterations < 120
+    assert_brackets(solution, 18.83349, 1e-5)
+
+
 def test_a_solve_is_repeatable():
     first, second = (solve(random_pomdp(0, 0.7)) for _ in range(2))
     np.testing.assert_array_equal(first.policy.vectors, second.policy.vectors)

@@ -27,6 +27,12 @@ _LEAST_SHARE = 0.15
 # The part of the gap that a trial which follows the upper bound may leave. Shallow ones are the best buy.
 _LEFT_OPEN = (0.9, 0.9, 0.7, 0.3)
 
+# A refuting trial aims to take this part off the gap, and skips the beliefs that offer too little of that.
+_REFUTED, _LEAST_OFFER = 0.4, 0.02
+
+# It is tried only while optimistic trials have fewer beliefs than this for each path.
+_CROWDED = 0.5
+
 # The work of a broad trial for each state, action and observation, over the least share.
 _SURVEY_WORK = 5e5
 
@@ -100,7 +106,7 @@ class Search:
 
         Returns the status that holds if the gap is still above `tol`.
         """
-        ways: list[Callable[[], None]] = [self._explore, self._follow_upper, self._survey]
+        ways: list[Callable[[], None]] = [self._explore, self._follow_upper, self._survey, self._refute]
         if self.gap > self.aim and self.task.horizon is None and Delayed.is_worthwhile(self.tables):
             self.trials.delayed = Delayed(self.tables, self.first.upper)
             ways.append(self._sweep)
@@ -113,8 +119,11 @@ class Search:
                 return (
                     Status.PRECISION if self.tables.discount < 1 or self.task.horizon else Status.UNDISCOUNTED
                 )
-            open_ways = slice(3 if self._settled else None)
-            way, gap, work = int(debts[open_ways].argmin()), self.gap, self.tables.work
+            crowded = self.trials.beliefs_held >= _CROWDED * self.trials.paths_sent
+            is_open = np.array([True, True, True, not crowded, not self._settled])[: len(ways)]
+            way, gap, work = int(np.where(is_open, debts, np.inf).argmin()), self.gap, self.tables.work
+            # A way is owed nothing for the time in which it was closed.
+            debts = np.maximum(debts, debts[way])
             ways[way]()
             self.rounds += 1
             self._record()
@@ -123,7 +132,7 @@ class Search:
             gains[way] = 0.7 * gains[way] + (1 - self.gap / gap if gap < math.inf else 0)
             costs[way] = 0.7 * costs[way] + work
             rates = gains / np.maximum(costs, 1)
-            debts[way] += work / (_LEAST_SHARE + rates[way] / (max(*rates[open_ways], rates[way]) or 1))
+            debts[way] += work / (_LEAST_SHARE + rates[way] / (rates[is_open].max() or 1))
             if self.gap < mark - 1e-3 * self.aim:
                 mark, marked_at = self.gap, self.rounds
         return Status.PRECISION
@@ -148,6 +157,11 @@ class Search:
     def _survey(self) -> None:
         self.high = min(self.high, self.trials.optimistic(self._trial(32, 0.1), broad=True))
 
+    def _refute(self) -> None:
+        drop = _REFUTED * min(self.gap, 100 * self.size)
+        trial = self._trial(48, 0)._replace(target=_LEAST_OFFER * drop)
+        self.high = min(self.high, self.trials.refuting(trial, self.high - drop))
+
     def _sweep(self) -> None:
         tables, trials, start = self.tables, self.trials, self.tables.start[None]
         assert trials.delayed is not None
@@ -168,6 +182,7 @@ class Search:
         if values[best] > self.low and not is_forbidden(values[best]):
             self.low, self.best_plan = float(values[best]), lower.active[best]
         self.high = min(self.high, (upper.q @ tables.start).max() + upper.slack())
+        tables.gap = self.gap
         self.trace.append((time.monotonic(), self.low, self.high))
 
     def _tidy(self) -> None:

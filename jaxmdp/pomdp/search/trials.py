@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxmdp.pomdp.policy import ANY_ACTION
+from jaxmdp.pomdp.policy import ANY_ACTION, FORBIDDEN_ENTRY
 from jaxmdp.pomdp.search.delayed import Delayed
 from jaxmdp.pomdp.search.lower import Lower
 from jaxmdp.pomdp.search.upper import Upper
@@ -44,12 +44,18 @@ class _Front(NamedTuple):
     known: Float[np.ndarray, " n"]
 
 
+# The beliefs at one depth, their upper bounds and their children's, and the count of points behind those.
+_Level = tuple[Beliefs, np.ndarray, np.ndarray, int]
+
+
 class Trials:
     """`stages` has one for each step and one for the horizon, or else one for all."""
 
     def __init__(self, tables: Tables, stages: list[Stage]) -> None:
         self.tables, self.stages, self.rng, self.reached = tables, stages, np.random.default_rng(0), 0
         self.delayed: Delayed | None = None
+        # Totals over the levels of optimistic trials. Paths that keep together make small, slow products.
+        self.paths_sent, self.beliefs_held = 0, 0
 
     def optimistic(self, trial: Trial, *, broad: bool) -> float:
         """Follow the upper bound to where the gap matters most, as HSVI does. Returns the start's bound.
@@ -66,7 +72,47 @@ class Trials:
             if not len(front.beliefs):
                 break
             front = self._with_corners(front, broad and front.paths.sum() < 2 * trial.paths)
+            self.paths_sent += trial.paths
+            self.beliefs_held += len(front.beliefs)
+        return self._backed_up(levels, trial)
 
+    def refuting(self, trial: Trial, ceiling: float) -> float:
+        """Follow every action that keeps the start's upper bound above `ceiling`. Returns that bound.
+
+        Where many actions are nearly as good, `optimistic` refutes only one of them in a trial. Here each
+        belief has its own ceiling, and an action's children share its excess in proportion to their gaps.
+        """
+        tables, levels = self.tables, []
+        beliefs, known, ceilings = tables.start[None], np.array([np.inf]), np.array([ceiling])
+        reach = np.ones(1)
+        for depth in self._depths(trial, 0.4):
+            children, (lower, upper) = tables.expand(beliefs), self._at(depth + 1)
+            values = self.upper_values(beliefs, children, upper)
+            levels.append((beliefs, known, values, upper.count))
+            excess = tables.q_values(beliefs, children, values) - ceilings[:, None]
+            taken = excess[children.parents, children.actions] > 0
+            reached, parents, actions, _ = (x[taken] for x in children)
+            values, chances, (floors, positions) = values[taken], reached.sum(1), lower.best(reached)
+            lower.use(positions)
+            gaps = np.clip(values - floors, 0, FORBIDDEN_ENTRY * chances)
+            pairs = parents * tables.actions + actions
+            most = np.maximum(tables.discount * np.bincount(pairs, gaps)[pairs], excess[parents, actions])
+            drops = gaps * (excess[parents, actions] / most)
+            # What each child's drop would take off the start's bound.
+            worth = tables.discount * reach[parents] * drops
+            order = np.argsort(-worth, kind="stable")[: np.count_nonzero(worth > trial.target)]
+            if not len(order):
+                break
+            beliefs = tables.cleaned(reached[order])
+            first = np.sort(np.unique(tables.fingerprints(beliefs), return_index=True)[1])[: trial.paths]
+            beliefs, order = beliefs[first], order[first]
+            known, ceilings = (x[order] / chances[order] for x in (values, values - drops))
+            reach = tables.discount * reach[parents[order]] * chances[order]
+        return self._backed_up(levels, trial)
+
+    def _backed_up(self, levels: list[_Level], trial: Trial) -> float:
+        """Improve both bounds, from the last level to the start, and return the upper one there."""
+        tables = self.tables
         for depth, (beliefs, known, values, since) in reversed(list(enumerate(levels))):
             now, later = self._at(depth), self._at(depth + 1)
             children = tables.expand(beliefs)
