@@ -76,7 +76,8 @@ def _traced(given: Structure, R: Any) -> Operator:
         raise ModelError(
             f"expect returns shape {shape}, but R has shape {R.shape}; both must be [states, actions]"
         )
-    dtype = precision.model_dtype(R, expectation.results)
+    # An operator that rounds to float32 is no more exact for float64 rewards.
+    dtype = precision.model_dtype(expectation.results)
     if dtype != value.dtype:
         expectation = _program(given.expect, "expect", None, value := value.update(dtype=dtype))
     number, actions = (jax.ShapeDtypeStruct(x, np.int32) for x in ((), (states,)))
@@ -85,6 +86,7 @@ def _traced(given: Structure, R: Any) -> Operator:
         given.chosen and _program(given.chosen, "chosen", (states,), value, actions),
         given.sample
         and _program(given.sample, "sample", (), jax.eval_shape(jax.random.key, 0), number, number),
+        given.rows and Program.of(given.rows, "rows", actions),
         None,
         np.ones((), dtype if precision.is_eager() else precision.allowed(dtype)),
         states if given.terms is None else require_count(given.terms, "terms"),

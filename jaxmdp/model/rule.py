@@ -15,7 +15,7 @@ from jaxmdp import precision
 from jaxmdp.model.checks import ROW_SUM_TOLERANCE, ModelError
 from jaxmdp.model.grid import Grid
 from jaxmdp.model.program import Program
-from jaxmdp.pytrees import AnyArray, pytree, static
+from jaxmdp.pytrees import AnyArray, leaf, pytree, static
 
 Point = Int[Array, "*point"]
 
@@ -43,6 +43,9 @@ class Rule:
     """The dynamics behind `MDP.from_function`, for a space too large to sweep. Build one with `Rule.of`.
 
     Its methods take a state as a point of the grid `states`, and an action or an event by its number.
+
+    Attributes:
+        stand_in: The state that a sweep reads for a terminal one, whose chances may have NaN derivatives.
     """
 
     step: Program
@@ -53,6 +56,7 @@ class Rule:
     actions: Grid = static()
     events: Grid = static()
     sense: Literal["max", "min"] = static()
+    stand_in: Int[Array, "*batch"] | None = leaf(0, default=None)
 
     @staticmethod
     def of(
@@ -74,7 +78,8 @@ class Rule:
             )
         if sense not in ("max", "min"):
             raise ModelError(f"sense must be 'max' or 'min', not {sense!r}")
-        points = [jax.ShapeDtypeStruct(grid.shape, np.int32) for grid in grids]
+        # JAX's default integers: of 32-bit ones, `state / 2` would be float32 at any precision.
+        points = [jax.ShapeDtypeStruct(grid.shape, np.int64) for grid in grids]
 
         def traced(function: Any, name: str, count: int, read: Callable[[Any], Any]) -> Program:
             if not callable(function):
@@ -121,8 +126,12 @@ class Rule:
     def ends(self, state: Point) -> Bool[Array, ""]:
         return jnp.bool(False) if self.terminal is None else self.terminal(state)
 
-    def prospect(self, state: Point) -> Prospect:
-        outcomes = jax.vmap(self.outcomes, (None, 0))(state, numbers_of(self.actions))
+    def every_outcome(self, state: Point) -> Outcome:
+        """The outcome of each action and event."""
+        return jax.vmap(self.outcomes, (None, 0))(state, numbers_of(self.actions))
+
+    def prospect(self, state: Point, outcomes: Outcome | None = None) -> Prospect:
+        outcomes = self.every_outcome(state) if outcomes is None else outcomes
         forbidden = ((outcomes.reward == self.forbidding) & (outcomes.chance > 0)).any(-1)
         return Prospect(outcomes, self.allowed(state) & ~forbidden, self.ends(state))
 
@@ -177,8 +186,15 @@ def _moved(found: Any, states: Grid) -> tuple[Point, Array]:
             f"step returns a next state of type {next_state.dtype}{list(next_state.shape)}, "
             f"but it must be integers of shape {list(states.shape)}"
         )
-    if next_state.dtype.itemsize == 8:
-        # Narrowing must not wrap a state that is far outside back into the grid.
-        next_state = jnp.minimum(next_state, 2**31 - 1)
-        next_state = next_state if next_state.dtype.kind == "u" else jnp.maximum(next_state, -(2**31))
-    return next_state.astype(jnp.int32).reshape(states.shape), _one(found[1], "the reward of step", "fiub")
+    # Part by part, since XLA then never builds the vector that the user's function joined.
+    parts = [next_state.ravel()[i] for i in range(next_state.size)]
+    next_state = jnp.stack([_narrowed(x) for x in parts])
+    return next_state.reshape(states.shape), _one(found[1], "the reward of step", "fiub")
+
+
+def _narrowed(number: Array) -> Array:
+    """As int32, without wrapping a state that is far outside back into the grid."""
+    if number.dtype.itemsize == 8:
+        number = jnp.minimum(number, 2**31 - 1)
+        number = number if number.dtype.kind == "u" else jnp.maximum(number, -(2**31))
+    return number.astype(jnp.int32)

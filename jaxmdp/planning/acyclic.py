@@ -10,18 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 import scipy  # Its subpackages load on first use.
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from jaxmdp import bellman, precision
 from jaxmdp.model import MDP, Sparse
 from jaxmdp.model.checks import Checks
-from jaxmdp.model.closing import has_options
+from jaxmdp.model.closing import audited_by_decision, has_options
 from jaxmdp.model.dense import chosen
 from jaxmdp.model.implicit import with_rows
 from jaxmdp.parallel import map_members, scalar_loop, whole_batch
 from jaxmdp.parallel.loops import read, write
 from jaxmdp.parallel.reductions import first_within, largest
-from jaxmdp.pytrees import leaf, pytree
+from jaxmdp.pytrees import AnyArray, leaf, pytree
 from jaxmdp.solvers.certificate import DEFAULT_TOL, Scales
 from jaxmdp.solvers.derivatives import differentiable, value_tangent
 from jaxmdp.solvers.method import bare, maximising
@@ -35,8 +35,8 @@ from jaxmdp.solvers.undiscounted.graph import Graph, on_graph
 class _Order:
     """The states, each after all that it leads to; and whether each state is on a cycle."""
 
-    states: Int[Array, "*batch s"] = leaf(1)
-    on_cycle: Bool[Array, "*batch s"] = leaf(1)
+    states: AnyArray = leaf(1)
+    on_cycle: AnyArray = leaf(1)
 
 
 def solve_acyclic(mdp: MDP, *, tol: float | None = None, throw: bool = True) -> Solution:
@@ -50,7 +50,7 @@ def solve_acyclic(mdp: MDP, *, tol: float | None = None, throw: bool = True) -> 
     102.0
     """
     if has_options(mdp):
-        return through_closed(solve_acyclic, mdp, throw, tol=tol)
+        return through_closed(solve_acyclic, audited_by_decision(mdp), throw, tol=tol)
     request = checked_request(mdp, None, tol, None, None)
     model = with_stored_rows(bare(mdp))
     if not precision.is_eager():
@@ -121,11 +121,10 @@ def _member(model: MDP, request: Request, order: _Order) -> tuple[Solution, Bool
     value = backward(reward)
 
     # The error solves the same problem, with each residual and its rounding as the reward.
-    own = value[:, None]
-    ahead, size = (
-        discount * rows.expect_of(lambda at, to, x=x: jnp.where(at != to, x[to], 0))
-        for x in (value, abs(value))
-    )
+    def elsewhere(x: Float[Array, " s"]) -> Float[Array, "s a"]:
+        return discount * rows.expect_of(lambda at, to: jnp.where(at != to, x[to], 0))
+
+    own, ahead, size = value[:, None], elsewhere(value), elsewhere(abs(value))
     residual = jnp.where(stuck, reward - own, reward + ahead - leaving * own)
     finite = jnp.where(jnp.isfinite(reward), abs(reward), 0)
     doubt = jnp.where(discount < 1, abs(own), leaving * abs(own))

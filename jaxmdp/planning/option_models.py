@@ -59,15 +59,15 @@ def concrete_models(mdp: MDP, tables: list[Tables], batch: tuple[int, ...]) -> t
     models = [_sparse_model(mdp, graph.moves, own, batch, number) for number, own in enumerate(tables)]
     total, moves = actions + len(tables), graph.moves.tocoo()
     parts = [(moves.row // actions, moves.row % actions, moves.col % states, moves.data)]
-    for action, rows in enumerate((model.rows.tocoo() for model in models), actions):
-        parts.append((rows.row, np.full(rows.nnz, action), rows.col, rows.data))
+    for number, rows in enumerate(model.rows.tocoo() for model in models):
+        parts.append((rows.row, np.full(rows.nnz, actions + number), rows.col, rows.data))
     state, action, to, chance = map(np.concatenate, zip(*parts, strict=True))
     pairs = state.astype(np.int64) * total + action
     entries = Entries((*batch, states, total), pairs, to, chance.astype(mdp.dtype))
     if not isinstance(mdp.transitions, Dense):
         return entries.storage(entries.total(entries.probabilities != 0)), models
     require_dense_memory(shape := (*entries.shape, states), mdp.dtype.itemsize)
-    dense = precision.aligned_zeros(shape, mdp.dtype)
+    dense: Any = precision.aligned_zeros(shape, mdp.dtype)
     np.add.at(dense.reshape(-1, states), (pairs, to), entries.probabilities)
     return Dense(dense), models
 
@@ -157,15 +157,11 @@ def _dense_model(dense: Any, reward: Any, discount: Any, *tables: Any) -> Option
     starts, weights, goes_on, faulty = (x if x.dtype == bool else x.astype(dense.dtype) for x in tables)
     step, states = product(weights[:, None], dense)[:, 0], len(dense)
     links = lax.stop_gradient(step * goes_on[None]) > 0
-    _, active = lax.while_loop(
-        lambda pair: (pair[0] != pair[1]).any(),
-        lambda pair: (pair[1], pair[1] | (pair[1][:, None] & links).any(0)),
-        (jnp.zeros_like(starts), starts),
-    )
-    running = jnp.where(active[:, None], discount * step * goes_on[None], 0)
-    right = jnp.where(
-        active[:, None], jnp.concatenate([step * (1 - goes_on[None]), _paid(weights, reward)], 1), 0
-    )
+    ending = step * (1 - goes_on[None])
+    # States that it cannot be in are solved for too: the derivative at a chance of 0 needs their models.
+    active, solvable = _spread(links, starts), _spread(links.T, (ending > 0).any(1) | (discount < 1))
+    running = jnp.where(solvable[:, None], discount * step * goes_on[None], 0)
+    right = jnp.where(solvable[:, None], jnp.concatenate([ending, _paid(weights, reward)], 1), 0)
     # Its transpose has a dominant diagonal, so the factorisation exchanges no rows and keeps exact zeros.
     factors = jax.scipy.linalg.lu_factor(jnp.eye(states, dtype=dense.dtype) - running.T)
     found = jax.scipy.linalg.lu_solve(factors, right, trans=1)
@@ -173,7 +169,15 @@ def _dense_model(dense: Any, reward: Any, discount: Any, *tables: Any) -> Option
     found = jnp.concatenate([rows, sums], 1)
     left = abs(right + product(running, found) - found)
     residuals = jnp.stack([left[:, :states].sum(1), left[:, states]], 1)
-    # At discount 1, an option that may never end has a row that falls short of 1.
-    whole = (discount < 1) | (abs(rows.sum(1) - 1) < 1e-3)
-    valid = (~active | (~faulty & whole & (sums[:, 2] > 0))).all()
+    valid = (~active | (~faulty & solvable & (sums[:, 2] > 0))).all()
+    sums, residuals = (jnp.where(active[:, None], x, 0) for x in (sums, residuals))
     return OptionModel(jnp.where(starts[:, None], rows, 0), sums, residuals, valid)
+
+
+def _spread(links: Any, first: Any) -> Any:
+    """The states to which `links` [s, s] lead from `first`, those included."""
+    return lax.while_loop(
+        lambda pair: (pair[0] != pair[1]).any(),
+        lambda pair: (pair[1], pair[1] | (pair[1][:, None] & links).any(0)),
+        (jnp.zeros_like(first), first),
+    )[1]
