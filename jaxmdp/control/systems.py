@@ -231,7 +231,7 @@ class CartPoleSwingUp(_SwingUp):
         require_numbers(self, "cart_mass", "pole_mass", "half_length", positive=True)
 
     def dynamics(self, x: Vector, u: Vector) -> Vector:
-        linear, angular = accelerations(self, x[2], x[3], u[0])
+        linear, angular = accelerations(self, x[2], x[3], u[0] / (self.cart_mass + self.pole_mass))
         # The rates move first, which unlike `CartPole-v1`'s order adds no energy to a swing.
         velocity, spin = x[1] + self.dt * linear, x[3] + self.dt * angular
         return jnp.stack([x[0] + self.dt * velocity, velocity, x[2] + self.dt * spin, spin])

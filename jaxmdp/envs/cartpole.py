@@ -20,12 +20,12 @@ TRACK = 2.4
 FALLEN = math.radians(12)
 
 
-def accelerations(cart: Any, angle: Array, spin: Array, force: Array) -> tuple[Array, Array]:
-    """Those of the position and the angle, for a `cart` with `CartPole`'s parameters."""
+def accelerations(cart: Any, angle: Array, spin: Array, thrust: Array) -> tuple[Array, Array]:
+    """Those of the position and the angle, for a `cart` with `CartPole`'s parameters and a force per mass."""
     sin, cos = jnp.sin(angle), jnp.cos(angle)
     mass = cart.cart_mass + cart.pole_mass
     lever = cart.pole_mass * cart.half_length / mass
-    push = force / mass + lever * spin * spin * sin
+    push = thrust + lever * spin * spin * sin
     angular = (cart.gravity * sin - cos * push) / (4 / 3 * cart.half_length - lever * cos * cos)
     return push - lever * cos * angular, angular
 
@@ -62,7 +62,8 @@ class CartPole(Native):
 
     def step(self, key: PRNGKeyArray, state: Float[Array, " 4"], action: Int[Array, ""]) -> Step:
         x, velocity, angle, spin = state
-        linear, angular = accelerations(self, angle, spin, jnp.where(action == 1, self.force, -self.force))
+        thrust = self.force / (self.cart_mass + self.pole_mass)
+        linear, angular = accelerations(self, angle, spin, jnp.where(action == 1, thrust, -thrust))
         x, angle = x + self.dt * velocity, angle + self.dt * spin
         reached = jnp.stack([x, velocity + self.dt * linear, angle, spin + self.dt * angular])
         return Step(reached, jnp.ones_like(x), (jnp.abs(x) > TRACK) | (jnp.abs(angle) > FALLEN))

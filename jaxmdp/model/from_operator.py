@@ -120,7 +120,8 @@ def _require_expectation(checks: Checks, operator: Operator, used: Bool[Array, "
     states, actions = operator.shape
     random = np.random.default_rng(0)
     x, y = random.uniform(-1, 1, (2, states))
-    affordable = _MOST_TRIED // (states * max(actions, operator.terms // 16))
+    held = sum(x.size for x in operator.expectation.constants)
+    affordable = _MOST_TRIED // max(states * actions, held // 16)
     sets = None if affordable >= states else int(np.clip(affordable, _FEWEST_SETS, _MOST_SETS))
     trial = _Trial(
         # The third is opposite to the others, so that a maximum cannot take the same entry of each.
@@ -153,7 +154,7 @@ def _try(operator: Operator, trial: _Trial) -> tuple[Array, Array, Array]:
         columns = jnp.arange(states, dtype=jnp.int32) == number
         if trial.sets is not None:
             # A thin set can single out an entry of a long row, and a thick one is sure to meet a short row.
-            share = 2.0 ** -(1 + number % max(operator.terms.bit_length() - 1, 1))
+            share = 0.5 ** (1 + number % 2 * (number // 2 % operator.terms.bit_length()))
             columns = jax.random.uniform(jax.random.key(number, impl="philox4x32"), (states,)) < share
         return jnp.minimum(least, operator.expect(columns.astype(operator.dtype)).min(-1))
 
