@@ -63,6 +63,6 @@ def test_an_augmented_batch_with_costs_masks_and_endings():
     best = float(jm.pomdp.solve(pomdp).value)
     batch = pomdp.replace(discount=[0.9, 0.5])
     assert augmented_mdp(batch, bins=4, samples=200_000).reward.shape == (2, 13, 2)
-    assert solve_augmented(batch, bins=4, samples=200_000).value[0] == pytest.approx(best, abs=0.3)
+    assert solve_augmented(batch, bins=32, samples=1_000_000).value[0] == pytest.approx(best, abs=0.3)
     with pytest.raises(ValueError, match="outside jit"):
         jax.jit(solve_augmented)(pomdp)
