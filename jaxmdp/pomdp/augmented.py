@@ -22,7 +22,7 @@ from jaxmdp.pomdp.model import POMDP, require_pomdp
 from jaxmdp.pomdp.optimistic import qmdp
 from jaxmdp.pomdp.policy import FORBIDDEN_ENTRY, Allowed, AlphaPolicy, BeliefPolicy
 from jaxmdp.pomdp.solution import Approximation
-from jaxmdp.pytrees import leaf, pytree
+from jaxmdp.pytrees import AnyArray, leaf, pytree
 from jaxmdp.settings import require_count
 
 _EPISODES = 64
@@ -39,7 +39,7 @@ class AugmentedPolicy(BeliefPolicy):
         q: The Q-values of the augmented MDP, for each likeliest state and level of entropy.
     """
 
-    q: Float[Array, "*batch s bins a"] = leaf(3)
+    q: Float[AnyArray, "*batch s bins a"] = leaf(3)
 
     def choose(self, belief: Belief, stage: Array, allowed: Allowed) -> tuple[Array, Array, Array]:
         q = self.q.reshape(-1, len(allowed))[_compressed(belief, self.q.shape[1])]

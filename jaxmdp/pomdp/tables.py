@@ -20,6 +20,7 @@ from jaxtyping import Bool, Float, Int
 from jaxmdp import bellman
 from jaxmdp.model.layouts import entries_of
 from jaxmdp.pomdp.model import POMDP
+from jaxmdp.pytrees import AnyArray
 
 # Stands for minus infinity, which would turn into NaN when weighted by 0.
 FORBIDDEN = -1e200
@@ -202,7 +203,7 @@ def tiles(beliefs: Beliefs) -> Iterator[tuple[Any, Any, Beliefs]]:
         return
     support = beliefs > 0
     order = np.argsort(support.argmax(1), kind="stable")
-    blocks: list[tuple[np.ndarray, np.ndarray]] = []
+    blocks: list[tuple[np.ndarray, AnyArray]] = []
     for first in range(0, len(order), _TILE_ROWS):
         rows = order[first : first + _TILE_ROWS]
         used = support[rows].any(0)
